@@ -1,0 +1,268 @@
+"""Everything that happens in a conversation. The terminal, server, editor and log all read this."""
+
+import re
+import time as clock
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, dataclass_transform
+
+from midstream.messages import Image, Message, Usage
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+Status = Literal["answered", "cut", "limit", "failed"]
+"""How a task ended: with an answer, cut by a person, at a limit, or on a fault."""
+
+Ending = Literal["finished", "output", "answer", "error", "refused", "person", "limit", "dropped"]
+"""Why a reply ended. All but `finished`, `dropped` and a token `limit` are our cuts."""
+
+_KINDS: dict[str, type["Event"]] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    type: ClassVar[str]
+    """The class name in snake case, as it appears in JSON."""
+    roles: tuple[str, ...] = ()
+    """The chain of roles that this comes from, outermost first. Empty for the agent itself."""
+    parent: str | None = None
+    """The id of the call that started the innermost role."""
+    time: float = field(default_factory=clock.time)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The event as JSON values."""
+        return {"type": self.type, **_plain(self)}
+
+    @staticmethod
+    def from_dict(data: dict[str, Any]) -> "Event":
+        return _adapter(data["type"]).validate_python(data)
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+@cache
+def _adapter(kind: str) -> "TypeAdapter[Event]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(_KINDS[kind])
+
+
+@dataclass_transform(frozen_default=True)
+def _event(cls: Any) -> Any:
+    cls.type = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
+    _KINDS[cls.type] = dataclass(frozen=True)(cls)
+    return cls
+
+
+@_event
+class TaskStarted(Event):
+    """A person, or a role's caller, sent a message."""
+
+    task: str
+    model: str
+
+
+@_event
+class TaskEnded(Event):
+    """The last event of a task. `detail` says why, unless it was answered."""
+
+    status: Status
+    answer: Any
+    usage: Usage
+    detail: str = ""
+
+
+@_event
+class StepStarted(Event):
+    """A request went to the model."""
+
+    number: int
+
+
+@_event
+class ReplyEnded(Event):
+    """The model's stream ended or was closed. Statements may still be running."""
+
+
+@_event
+class StepEnded(Event):
+    """The reply, and all that it set off, is over. `usage` is this one reply's."""
+
+    number: int
+    ending: Ending
+    usage: Usage
+
+
+@_event
+class TextWritten(Event):
+    """More of the reply's Markdown, outside the blocks that run."""
+
+    text: str
+
+
+@_event
+class ReasoningWritten(Event):
+    """More of the model's reasoning."""
+
+    text: str
+
+
+@_event
+class BlockStarted(Event):
+    """The model began a block that runs: `python`, `shell`, `javascript` or `typescript`."""
+
+    block: str
+    language: str
+
+
+@_event
+class CodeWritten(Event):
+    """More of a block's code. What no `StatementQueued` comes to cover never runs."""
+
+    block: str
+    text: str
+
+
+@_event
+class StatementQueued(Event):
+    """A statement is whole and waits its turn. `line` is its first in the block, from 1."""
+
+    id: str
+    block: str
+    line: int
+    source: str
+
+
+@_event
+class StatementStarted(Event):
+    """The kernel began a statement."""
+
+    id: str
+
+
+@_event
+class StatementEnded(Event):
+    """Every queued statement ends once. A skipped one never started."""
+
+    id: str
+    status: Literal["done", "failed", "interrupted", "skipped"]
+    error: str = ""
+
+
+@_event
+class OutputWritten(Event):
+    """A statement, or a process that it started, printed or showed something."""
+
+    statement: str
+    text: str
+
+
+@_event
+class ImageShown(Event):
+    """A statement drew a figure, saved at `path` in the workspace, or a call returned an image."""
+
+    origin: str
+    """The id of the statement or call."""
+    image: Image
+    path: str | None = None
+
+
+@_event
+class CallStarted(Event):
+    """A tool is about to run. `statement` is `None` for a direct native call."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+    read_only: bool
+    statement: str | None = None
+
+
+@_event
+class CallProgressed(Event):
+    """A running tool reported how far it has got."""
+
+    id: str
+    progress: float
+    total: float | None = None
+    message: str = ""
+
+
+@_event
+class CallEnded(Event):
+    """A call returned, raised or was cancelled. `result` is JSON, or else the error."""
+
+    id: str
+    status: Literal["done", "failed", "cancelled"]
+    result: str
+
+
+@_event
+class CallRepaired(Event):
+    """A broken call had one meaning, and was mended."""
+
+    tool: str
+    kind: str
+    detail: str
+
+
+@_event
+class CallRefused(Event):
+    """A native call did not run, as it was broken beyond repair."""
+
+    tool: str
+    cause: str
+    detail: str
+
+
+@_event
+class ApprovalRequested(Event):
+    """A call waits for a person's yes or no."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+@_event
+class ApprovalAnswered(Event):
+    """The answer to the request with this id."""
+
+    id: str
+    approved: bool
+    note: str = ""
+
+
+@_event
+class FileEdited(Event):
+    """An edit was applied. `diff` is in unified format."""
+
+    path: str
+    diff: str
+
+
+@_event
+class MessageAdded(Event):
+    """History grew by one message."""
+
+    message: Message
+
+
+@_event
+class HistoryCompacted(Event):
+    """History was replaced by these messages, to fit the context window."""
+
+    messages: tuple[Message, ...]
+
+
+@_event
+class Notice(Event):
+    """Something that the person should know, such as a retry or a download."""
+
+    text: str
+    level: Literal["info", "warning"] = "info"

@@ -1,0 +1,140 @@
+"""What the loop asks of a kernel, and what a kernel may ask back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from midstream.messages import Image
+from midstream.reply.pieces import Language
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """A host function as the code sees it."""
+
+    name: str
+    """A Python identifier."""
+    parameters: tuple[str, ...]
+    """The keywords that positional arguments fill, in order."""
+    doc: str = ""
+    overlaps: bool = False
+    """Whether a call may start early: it is read-only and needs no approval."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A statement to run."""
+
+    id: str
+    text: str
+    line: int = 1
+    """Its first line in the block, which tracebacks count from."""
+
+
+@dataclass(frozen=True, slots=True)
+class HostCall:
+    """A call from the code. The kernel is untrusted, so the host checks all of it."""
+
+    name: str
+    arguments: dict[str, Any]
+    statement: str
+    """The id of the statement that makes it. For an early call, that may still be queued."""
+    early: bool = False
+    reentrant: bool = False
+    """Whether a block can be opened on this kernel while the call waits: not from a thread."""
+
+
+class Raise(Exception):
+    """Raised by `Host.call` to raise an exception in the calling code.
+
+    `kinds` names its class and then its bases. The code sees a class of the first name that
+    derives from the first built-in one.
+    """
+
+    def __init__(self, kinds: Sequence[str], message: str) -> None:
+        super().__init__(message)
+        self.kinds, self.message = tuple(kinds), message
+
+
+class Halt(Exception):
+    """Raised by `Host.call` to end the statement, for an answer or a refusal.
+
+    `except Exception` does not catch it, and code that swallows it is interrupted.
+    """
+
+
+class Host(Protocol):
+    """What one block's code can reach."""
+
+    def output(self, statement: str, text: str) -> None: ...
+
+    def image(self, statement: str, image: Image, path: str | None) -> None: ...
+
+    async def call(self, call: HostCall) -> Any:
+        """Return a JSON value. Calls may overlap, and one that is not needed is cancelled."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a statement ended."""
+
+    status: Literal["done", "failed", "halted", "interrupted", "died"]
+    error: str = ""
+    """The traceback, with the model's lines and none of ours, or how the kernel died."""
+    shapes: dict[str, str] = field(default_factory=dict)
+    """After an error, each variable that the failing code names: its columns, keys or type."""
+    calls: tuple[HostCall, ...] = ()
+    """The calls that the code really made, in order. Unused guesses are not among them."""
+    recovery: str = ""
+    """After `died`, for the model: which state the namespace is in now."""
+
+
+class Block(Protocol):
+    """One code block, run statement by statement."""
+
+    def expect(self, source: Source) -> None:
+        """Say that a statement is queued, so that its read-only calls may start early."""
+
+    async def run(self, source: Source) -> Outcome:
+        """Run the next statement. All of its output reaches the host before this returns."""
+
+    def interrupt(self) -> None:
+        """Stop the running statement, by force if it does not yield. `run` then returns."""
+
+    async def finish(self) -> Outcome:
+        """The block ended well: show its last bare expression and its open figures."""
+
+    async def close(self) -> None:
+        """Always called last. Drops early calls, and gives a calling role its tools back."""
+
+
+class Kernel(Protocol):
+    """A namespace that outlives its blocks.
+
+    It is re-entrant: while a `reentrant` call waits, the host may open and run another block.
+    """
+
+    async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block: ...
+
+    async def checkpoint(self) -> None:
+        """Prepare to survive the next block. `open` does it if need be; this uses idle time."""
+
+    async def variables(self) -> dict[str, str]:
+        """Each name that the code has defined, with its shape."""
+
+    async def save(self) -> "Saved":
+        """Serialise the variables, inside the sandbox."""
+
+    async def load(self, data: bytes) -> dict[str, str]:
+        """Bring saved variables back. Returns those that could not be, each with the reason."""
+
+    async def close(self) -> None:
+        """Stop the kernel and every process that it started."""
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    data: bytes = field(repr=False)
+    """Opaque and untrusted: only ever opened inside a sandbox."""
+    lost: dict[str, str]
+    """The variables that could not be kept, each with the reason."""

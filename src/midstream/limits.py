@@ -1,0 +1,43 @@
+"""The bounds on one task."""
+
+from dataclasses import dataclass, fields
+
+from midstream.errors import MidstreamError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Bounds on a task. Reaching one keeps the work so far. `None` means unbounded."""
+
+    steps: int = 30
+    """Model replies in one task. Each role counts its own."""
+    timeout: float = 300
+    """Seconds for one statement or direct call, not counting waits for approvals and roles."""
+    seconds: float | None = None
+    """Seconds for the whole task."""
+    tokens: int | None = None
+    """Input plus output tokens for the task, its roles included."""
+    cost: float | None = None
+    """US dollars for the task, its roles included."""
+    reply_tokens: int | None = None
+    """Tokens in one reply. `None` leaves it to the model."""
+    context_tokens: int | None = None
+    """The context window that compaction keeps within. `None` asks the model."""
+    output_chars: int = 8_000
+    """Characters of output, or of a direct call's result, that the model sees in one step."""
+    tool_result_mb: float = 32
+    """Size of one tool call's arguments, or of its result, as JSON."""
+    memory_mb: int = 8_192
+    """Memory of the kernel."""
+    processes: int = 256
+    """Processes in the sandbox."""
+    depth: int = 4
+    """How deeply roles may call roles."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is None and field.default is None:
+                continue
+            if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+                raise MidstreamError(f"The limit {field.name} must be above 0, not {value!r}.")

@@ -1,0 +1,107 @@
+"""What the loop asks of a model."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from midstream.errors import MidstreamError
+from midstream.events import Notice
+from midstream.messages import Image, Message, Reasoning, Text, ToolSpec, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    system: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] = ()
+    """Empty under the `fence` protocol."""
+    max_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    """More reasoning, to be shown. Only a finished `Reasoning` part goes into history."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallOpened:
+    """A native call began. Calls come one at a time, each closed before the next opens."""
+
+    id: str
+    """Never empty, and unique in the conversation."""
+    name: str
+    """As the model wrote it."""
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class CallGrew:
+    """More of the open call's arguments, as JSON text."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallClosed:
+    """The open call is over: the next has begun, or the reply has ended normally."""
+
+    arguments: str
+    """All of them, as text. It may be broken, and it outranks the fragments."""
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Truncated:
+    """The reply ran into a token limit or a content filter, so its end proves nothing."""
+
+    reason: Literal["length", "filter"] = "length"
+
+
+Delta = (
+    str  # more reply text
+    | Text  # more reply text, with `extra` for the part that it belongs to
+    | Thinking
+    | Reasoning
+    | Image
+    | CallOpened
+    | CallGrew
+    | CallClosed
+    | Truncated
+    | Usage  # the count so far, replacing any earlier one; `estimated` until it is final
+    | Notice
+)
+
+
+class ModelError(MidstreamError):
+    """A request failed.
+
+    `transient`: asking again may work, as after a dropped stream. `overflow`: the history does
+    not fit the context window. `fatal`: a person must mend it.
+    """
+
+    def __init__(
+        self, message: str, kind: Literal["transient", "overflow", "fatal"] = "fatal"
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Anything that streams a reply.
+
+    Optional attributes: `name`; `protocol`, the default of `"fence"` or `"native"`;
+    `starts_in_think`, if its template opens the reasoning; `context_tokens`;
+    `price(usage)`, in dollars or `None`; and `async aclose()`, which frees what the running event
+    loop holds and leaves the model usable.
+    """
+
+    def stream(self, request: Request) -> AsyncIterator[Delta]:
+        """Yield the reply, as an async generator.
+
+        Returning means that the reply ended normally, unless `Truncated` was yielded. A stream
+        that drops raises `ModelError`. Being closed or cancelled must stop the generation.
+        """
+        ...
