@@ -3,3 +3,10 @@
 
 class MidstreamError(Exception):
     """Something is set up wrongly or out of reach. The message is short and names the mend."""
+
+
+def missing_extra(need: str, extra: str) -> MidstreamError:
+    """The error for a feature whose optional dependencies are not installed."""
+    return MidstreamError(
+        f"{need} needs the extra {extra!r}. In Midstream's checkout, run: pip install '.[{extra}]'"
+    )
