@@ -1,0 +1,164 @@
+"""What one sandbox may reach, in terms that every backend can enforce."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import midstream
+from midstream.errors import MidstreamError
+from midstream.kernel.sandbox.interpreter import HOST_PYTHON, find_interpreter
+from midstream.kernel.sandbox.paths import links_to, outermost, real, within
+from midstream.kernel.sandbox.settings import Sandbox, granted_variables, strings
+from midstream.store.home import home
+
+# /etc is named piece by piece, as it holds secrets too, and root owns them.
+_ETC = """
+    alternatives fonts gai.conf group host.conf hosts ld.so.cache ld.so.conf ld.so.conf.d
+    ld-musl-aarch64.path ld-musl-x86_64.path locale.alias localtime magic matplotlibrc mime.types
+    nsswitch.conf os-release passwd protocols resolv.conf services terminfo timezone
+    ca-certificates crypto-policies pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf
+    ssl/cert.pem ssl/certs ssl/openssl.cnf
+"""
+_LINUX = """
+    /usr /bin /sbin /lib /lib32 /lib64 /nix/store /var/cache/fontconfig
+    /sys/devices/system/cpu /sys/devices/system/node /sys/kernel/mm/transparent_hugepage
+"""
+_MACOS = """
+    /usr /bin /sbin /nix/store /System/Library /System/Cryptexes /System/Volumes/Preboot/Cryptexes
+    /Library/Apple /Library/Developer/CommandLineTools /Library/Fonts /Library/Frameworks
+    /Applications/Xcode.app /opt/homebrew/bin /opt/homebrew/Cellar /opt/homebrew/lib
+    /opt/homebrew/opt /opt/homebrew/share /opt/homebrew/etc/ca-certificates
+    /var/db/dyld /var/db/timezone /var/select /etc/apache2/mime.types
+"""
+_PATH = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Every path but `python` is free of links."""
+
+    workspace: Path
+    python: Path
+    private: Path
+    """A folder of ours. The code gets only the parts of it that a backend hands over."""
+    read: tuple[Path, ...]
+    write: tuple[Path, ...]
+    guarded: tuple[Path, ...]
+    """Parts of `write` that the host runs unasked, to keep read-only where the backend can."""
+    hidden: Path | None
+    """Our own data, if it lies in `read` or `write`. Grants inside it still hold."""
+    links: dict[Path, str]
+    """The links that lead to the grants, for a backend that builds its own file tree."""
+    network: bool
+    env: dict[str, str]
+
+
+def make_policy(
+    sandbox: Sandbox, workspace: Path, private: Path, extra: Sequence[Path] = ()
+) -> Policy:
+    named = {
+        kind: [_existing(item) for item in strings(kind, getattr(sandbox, kind))]
+        for kind in ("read", "write")
+    }
+    temp = private / "home"
+    write = [real(workspace), temp, *map(real, named["write"])]
+    data = real(home())
+    if not sandbox.unconfined:
+        _refuse_wide_workspace(write[0], granted=write[2:])
+        _refuse_planted_links([*named["read"], *named["write"], home().absolute()], write)
+    python = os.fspath(sandbox.python) if sandbox.python else None
+    interpreter = find_interpreter(python, write[0], () if sandbox.unconfined else write)
+    wanted = [*_system(), *named["read"], *(path.absolute() for path in extra)]
+    read = [*map(real, wanted), *interpreter.needs]
+    links = dict(interpreter.links)
+    for path in (*wanted, *named["write"], workspace.absolute()):
+        links |= links_to(path)
+    if data in (*read, *write) and not sandbox.unconfined:
+        raise MidstreamError(
+            f"{data} holds Midstream's own data, which the code may not reach. "
+            "Set MIDSTREAM_HOME to another folder."
+        )
+    writable = _roots(write, data)
+    return Policy(
+        workspace=write[0],
+        python=interpreter.path,
+        private=private,
+        read=tuple(path for path in _roots(read, data) if not _covered(path, writable, data)),
+        write=writable,
+        guarded=_guarded(write),
+        hidden=data if within(data, [*read, *write]) else None,
+        links=links,
+        network=sandbox.network,
+        env=_environment(interpreter.path, temp) | granted_variables(sandbox),
+    )
+
+
+def _system() -> list[Path]:
+    names = (_MACOS if sys.platform == "darwin" else _LINUX).split()
+    names += [f"/etc/{name}" for name in _ETC.split()]
+    if os.path.isdir("/etc"):  # Debian's interpreters and Java keep parts of themselves here.
+        names += [f"/etc/{n}" for n in os.listdir("/etc") if n.startswith(("python3", "java-"))]
+    return [Path(name) for name in names if os.path.exists(name)]
+
+
+def _existing(name: str) -> Path:
+    path = Path(os.path.expanduser(name)).absolute()
+    if not os.path.exists(path):
+        raise MidstreamError(f"The sandbox cannot grant {path}: there is no such file or folder.")
+    return path
+
+
+def _refuse_wide_workspace(workspace: Path, granted: Sequence[Path]) -> None:
+    if within(real(Path.home()), [workspace]) and not within(workspace, granted):
+        raise MidstreamError(
+            f"The workspace {workspace} would open your whole home folder, keys included, to the "
+            "model's code. Work in a folder of its own (--workspace), or grant it by name: "
+            f"Sandbox(write={str(workspace)!r})."
+        )
+
+
+def _refuse_planted_links(paths: Sequence[Path], write: Sequence[Path]) -> None:
+    """Code from an earlier task may have put a link where a granted folder was."""
+    for path in paths:
+        for link in links_to(path):
+            others = [root for root in write if root != real(path)]
+            if within(link, write) and not within(real(path), others):
+                raise MidstreamError(
+                    f"{link} is a link that the model's code could have changed. "
+                    f"If you trust it, name its target instead: {real(path)}"
+                )
+
+
+def _roots(paths: Sequence[Path], data: Path) -> tuple[Path, ...]:
+    """Drop each grant that another covers. One around our data does not cover those inside it."""
+    inside = [path for path in paths if within(path, [data])]
+    return outermost(path for path in paths if path not in inside) + outermost(inside)
+
+
+def _covered(path: Path, roots: Sequence[Path], data: Path) -> bool:
+    return within(path, [r for r in roots if within(r, [data]) == within(path, [data])])
+
+
+def _guarded(write: Sequence[Path]) -> tuple[Path, ...]:
+    git = [root / ".git" / name for root in write for name in ("hooks", "config")]
+    ours = [real(sys.prefix), HOST_PYTHON.parent.parent, real(Path(midstream.__file__).parent)]
+    return outermost(
+        path
+        for path in (*git, *ours)
+        if within(path, write) and path not in write and os.path.exists(path) and real(path) == path
+    )
+
+
+def _environment(python: Path, temp: Path) -> dict[str, str]:
+    if sys.platform == "win32":
+        system = {name: os.environ[name] for name in ("SYSTEMROOT", "PATH", "PATHEXT", "COMSPEC")}
+        return system | dict.fromkeys(("HOME", "USERPROFILE", "TEMP", "TMP"), str(temp))
+    return {
+        "PATH": os.pathsep.join([str(python.parent), *filter(os.path.isdir, _PATH)]),
+        "HOME": str(temp),
+        "TMPDIR": str(temp),
+        "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+        "GIT_CONFIG_NOSYSTEM": "1",  # git stops at a file that exists but cannot be read.
+    }
