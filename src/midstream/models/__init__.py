@@ -1,0 +1,29 @@
+"""Models: the built-in ones by name, a scripted one for tests, and the parts for your own."""
+
+from midstream.models.protocol import (
+    CallClosed,
+    CallGrew,
+    CallOpened,
+    Delta,
+    Model,
+    ModelError,
+    Request,
+    Thinking,
+    Truncated,
+)
+from midstream.models.providers import load_model
+from midstream.models.scripted import ScriptedModel
+
+__all__ = [
+    "CallClosed",
+    "CallGrew",
+    "CallOpened",
+    "Delta",
+    "Model",
+    "ModelError",
+    "Request",
+    "ScriptedModel",
+    "Thinking",
+    "Truncated",
+    "load_model",
+]
