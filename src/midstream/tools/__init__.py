@@ -1,0 +1,1 @@
+"""Tools: functions, MCP servers and call repair. Only the names in `__all__` are public."""

@@ -1,0 +1,116 @@
+"""Reads a JSON Schema as the plain shapes that it allows."""
+
+from typing import Any
+from urllib.parse import unquote
+
+Schema = dict[str, Any]
+
+_MAX_SHAPES = 256
+_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+def json_type(value: Any) -> str:
+    return _TYPES.get(type(value), "")
+
+
+def shapes(schema: Any, root: Schema, _open: tuple[str, ...] = ()) -> list[Schema]:
+    """The alternatives that a schema allows, each with at most one `type`.
+
+    References are followed, `allOf` is merged and unions are spread. This is a guide for
+    describing and mending values: only a validator says whether one fits.
+    """
+    if not isinstance(schema, dict):
+        return [] if schema is False else [{}]
+    parts = [shapes(each, root, _open) for each in schema.get("allOf", ())]
+    if isinstance(ref := schema.get("$ref"), str) and ref not in _open:
+        parts.append(shapes(_follow(ref, root), root, (*_open, ref)))
+    for union in ("anyOf", "oneOf"):
+        if union in schema:
+            parts.append([shape for each in schema[union] for shape in shapes(each, root, _open)])
+    found = [{k: v for k, v in schema.items() if k not in ("allOf", "anyOf", "oneOf", "$ref")}]
+    for part in parts:
+        found = [_merge(outer, inner) for outer in found for inner in part][:_MAX_SHAPES]
+    return [typed for shape in found for typed in _by_type(shape)]
+
+
+def properties(shape: Schema) -> dict[str, Any]:
+    found = shape.get("properties")
+    return found if isinstance(found, dict) else {}
+
+
+def required(shape: Schema) -> list[str]:
+    found = shape.get("required")
+    return found if isinstance(found, list) else []
+
+
+def choices(shape: Schema) -> list[Any] | None:
+    """The only values allowed, if the shape lists them."""
+    return [shape["const"]] if "const" in shape else shape.get("enum")
+
+
+def item_schemas(shape: Schema) -> tuple[list[Any], Any]:
+    """The schemas of an array's leading items, and that of the rest."""
+    items = shape.get("items", True)
+    if isinstance(items, list):  # A tuple, as drafts before 2020 wrote it.
+        return items, shape.get("additionalItems", True)
+    return shape.get("prefixItems", []), items
+
+
+def top_shape(root: Schema) -> Schema:
+    """The object of a tool's arguments. Of several alternatives, it has every key."""
+    found = shapes(root, root) or [{}]
+    if len(found) == 1:
+        return found[0]
+    return {
+        "properties": {key: each for shape in found for key, each in properties(shape).items()},
+        "required": [k for k in required(found[0]) if all(k in required(s) for s in found)],
+    }
+
+
+def _follow(ref: str, root: Schema) -> Any:
+    """The target of a JSON pointer within the schema. Any other reference allows anything."""
+    if ref != "#" and not ref.startswith("#/"):
+        return True
+    target: Any = root
+    try:
+        for step in unquote(ref).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target[int(key) if isinstance(target, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return True
+    return target
+
+
+def _merge(outer: Schema, inner: Schema) -> Schema:
+    merged = inner | outer
+    if "type" in inner:
+        merged["type"] = inner["type"]
+    if "properties" in outer and "properties" in inner:
+        merged["properties"] = dict(properties(outer))
+        for key, each in properties(inner).items():
+            both = key in merged["properties"]
+            merged["properties"][key] = (
+                {"allOf": [outer["properties"][key], each]} if both else each
+            )
+    if "required" in outer and "required" in inner:
+        merged["required"] = list(dict.fromkeys(required(outer) + required(inner)))
+    return merged
+
+
+def _by_type(shape: Schema) -> list[Schema]:
+    types = shape.get("type")
+    if types is None and (values := choices(shape)):
+        types = list(dict.fromkeys(map(json_type, values)))
+    elif types is None and "properties" in shape:
+        types = "object"
+    if types is None:
+        return [shape]
+    return [shape | {"type": each} for each in (types if isinstance(types, list) else [types])]

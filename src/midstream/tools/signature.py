@@ -1,0 +1,144 @@
+"""What a function's annotations and docstring say, as JSON Schema and as a validator."""
+
+import inspect
+import operator
+import sys
+import typing
+from collections.abc import Callable
+from functools import partial, reduce
+from inspect import Parameter
+from types import SimpleNamespace, UnionType
+from typing import Any
+
+import docstring_parser
+import typing_extensions
+from pydantic import PydanticUserError, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from midstream.errors import MidstreamError
+from midstream.tools.tool import innermost
+
+
+class _Untitled(GenerateJsonSchema):
+    """Leaves out titles that repeat a key, and defaults that JSON cannot hold."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Signature:
+    """The parameters of a function that a model may fill."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._function = function
+        try:
+            self._parameters = _open_parameters(function)
+            self._adapter = _adapter(self._parameters)
+            self.schema = self._adapter.json_schema(schema_generator=_Untitled)
+        except NameError as error:
+            raise MidstreamError(
+                f"The tool {name} has an annotation that cannot be looked up: {error}. "
+                "Define or import that type at the top level of the tool's module."
+            ) from error
+        except (PydanticUserError, TypeError, ValueError) as error:
+            reason = str(error).partition("\n")[0].partition(". Set ")[0]
+            raise MidstreamError(
+                f"The tool {name} has a parameter that JSON cannot carry ({reason}). Change its "
+                "type, bind it with functools.partial, or pass a JSON Schema as parameters=."
+            ) from error
+        self.description = self._read_docstring()
+
+    def bind(self, arguments: str) -> Callable[[], Any]:
+        """The call that a JSON object stands for. Raises pydantic's `ValidationError`."""
+        keywords = self._adapter.validate_json(arguments)
+        positional = [
+            keywords.pop(each.name)
+            for each in self._parameters
+            if each.kind is each.POSITIONAL_ONLY
+        ]
+        if fixed := keywords.keys() & getattr(self._function, "keywords", {}).keys():
+            raise TypeError(f"{min(fixed)} cannot be set")
+        return partial(self._function, *positional, **keywords)
+
+    def _read_docstring(self) -> str:
+        """Move what the docstring says of each parameter into the schema, and return the rest."""
+        text = inspect.getdoc(innermost(self._function)) or ""
+        docstring = docstring_parser.parse("\n" + text)
+        listed = [each for each in docstring.params if each.args[0] != "attribute"]
+        if not listed:
+            return text
+        for each in listed:
+            docstring.meta.remove(each)
+            if each.description and each.arg_name in self.schema["properties"]:
+                self.schema["properties"][each.arg_name].setdefault("description", each.description)
+        return docstring_parser.compose(docstring).strip()
+
+
+def result_schema(function: Callable[..., Any]) -> dict[str, Any]:
+    """The JSON Schema of what a function returns, or an empty one if it cannot be told."""
+    try:
+        hint = _resolve(inspect.signature(function).return_annotation, function)
+        return TypeAdapter(hint).json_schema(mode="serialization", schema_generator=_Untitled)
+    except (NameError, PydanticUserError, TypeError, ValueError):
+        return {}
+
+
+def _open_parameters(function: Callable[..., Any]) -> list[Parameter]:
+    """The named parameters, with their types resolved. What a partial has bound stays hidden."""
+    bound = function.keywords if isinstance(function, partial) else {}
+    return [
+        each.replace(annotation=_resolve(each.annotation, function))
+        for each in inspect.signature(function).parameters.values()
+        if each.kind is not each.VAR_POSITIONAL and each.name not in bound
+    ]
+
+
+def _adapter(parameters: list[Parameter]) -> TypeAdapter[dict[str, Any]]:
+    """Pydantic validates a function by calling it, so it gets one that returns its arguments."""
+
+    def collect(**arguments: Any) -> dict[str, Any]:
+        return arguments
+
+    stand_in: Any = collect
+    stand_in.__annotations__ = {each.name: each.annotation for each in parameters}
+    stand_in.__signature__ = inspect.Signature(
+        [
+            each if each.kind is each.VAR_KEYWORD else each.replace(kind=each.KEYWORD_ONLY)
+            for each in parameters
+        ]
+    )
+    return TypeAdapter(stand_in)
+
+
+def _resolve(annotation: Any, function: Callable[..., Any]) -> Any:
+    """One annotation as a type, so that a fault in another does not matter."""
+    if annotation is Parameter.empty:
+        return Any
+    source = inspect.unwrap(innermost(function))
+    module = sys.modules.get(getattr(source, "__module__", ""))
+    names = getattr(source, "__globals__", vars(module) if module else {})
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
+    hint = typing.get_type_hints(holder, names, include_extras=True)["hint"]
+    return hint if sys.version_info >= (3, 12) else _backport(hint, {})
+
+
+def _backport(hint: Any, made: dict[type, Any]) -> Any:
+    """Swap each `typing.TypedDict`, which pydantic refuses on Python 3.11, for its backport."""
+    if typing.is_typeddict(hint):
+        if hint not in made:
+            build: Any = typing_extensions.TypedDict
+            made[hint] = twin = build(hint.__name__, {})
+            keys = typing.get_type_hints(hint, include_extras=True)
+            twin.__annotations__.update({key: _backport(keys[key], made) for key in keys})
+            twin.__required_keys__ = hint.__required_keys__
+            twin.__optional_keys__ = hint.__optional_keys__
+        return made[hint]
+    before = getattr(hint, "__args__", ())
+    after = tuple(_backport(each, made) for each in before)
+    if after == before:
+        return hint
+    if isinstance(hint, UnionType):
+        return reduce(operator.or_, after)
+    return hint.copy_with(after) if hasattr(hint, "copy_with") else hint.__origin__[after]

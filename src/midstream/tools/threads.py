@@ -1,0 +1,43 @@
+"""Calls users' functions, sync or async, without blocking the event loop."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def call(function: Callable[[], Any]) -> Any:
+    """Run a coroutine function here, and any other on a thread."""
+    result = function() if inspect.iscoroutinefunction(function) else await on_thread(function)
+    return await result if inspect.isawaitable(result) else result
+
+
+async def on_thread(function: Callable[[], T]) -> T:
+    """Run on a daemon thread of its own, which is abandoned if this is cancelled.
+
+    A pool would cap the overlap by the number of cores, and wait for a hung call at exit.
+    """
+    loop = asyncio.get_running_loop()
+    ended = asyncio.Event()
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            results.append(function())
+        except BaseException as error:
+            errors.append(error)
+        with suppress(RuntimeError):  # The loop has closed, and nobody waits.
+            loop.call_soon_threadsafe(ended.set)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(work,), name="midstream-tool", daemon=True).start()
+    await ended.wait()
+    if errors:
+        raise errors[0]
+    return results[0]

@@ -1,0 +1,169 @@
+"""A function that a model may call."""
+
+import inspect
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property, partial
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+
+from midstream.errors import MidstreamError
+
+if TYPE_CHECKING:
+    import typing_extensions
+    from jsonschema.protocols import Validator
+
+    from midstream.tools.signature import Signature
+
+    # The defaults let a bare `Tool` stand for any tool.
+    P = typing_extensions.ParamSpec("P", default=...)
+    R = typing_extensions.TypeVar("R", default=Any)
+else:
+    P, R = ParamSpec("P"), TypeVar("R")
+
+
+class Tool(Generic[P, R]):
+    """A function, sync or async, that runs in the host when a model calls it.
+
+    Its name, signature and docstring describe it. Given `parameters`, a JSON Schema, it is
+    called with the JSON arguments as keywords. `read_only` promises that it changes nothing, so
+    calls may overlap and start early. `approve` asks a person before each call.
+    """
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        parameters: dict[str, Any] | None = None,
+        read_only: bool = False,
+        approve: bool = False,
+    ) -> None:
+        if not callable(function):
+            raise MidstreamError(
+                f"A tool needs a function, not {function!r}. To name one, use @tool(name=...)."
+            )
+        if name is None:
+            source = innermost(function)
+            name = getattr(source, "__name__", type(source).__name__)
+        if not isinstance(name, str) or not name.strip() or name == "<lambda>":
+            raise MidstreamError(f"A tool needs a name, not {name!r}: pass name=...")
+        if parameters is not None and (
+            not isinstance(parameters, dict) or parameters.get("type", "object") != "object"
+        ):
+            raise MidstreamError(
+                f"The parameters of the tool {name} must be a JSON Schema of type 'object'."
+            )
+        self.function = function
+        self.name = name
+        self.read_only = read_only
+        self.approve = approve
+        self._description = description
+        self._schema = parameters
+        self.__name__, self.__wrapped__ = name, function
+        self.__doc__ = description or innermost(function).__doc__
+
+    @property
+    def description(self) -> str:
+        """What the model is told. By default, the docstring less its list of parameters."""
+        if self._description is not None:
+            return self._description
+        if self._schema is not None:
+            return inspect.getdoc(innermost(self.function)) or ""
+        return self._signature.description
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments."""
+        return self._signature.schema if self._schema is None else self._schema
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    if not TYPE_CHECKING:  # Type checkers would take every `Tool` attribute for a descriptor.
+
+        def __get__(self, instance, owner=None):
+            """Bind `self`, when a method is decorated."""
+            if instance is None or list(inspect.signature(self.function).parameters)[:1] != [
+                "self"
+            ]:
+                return self
+            bound = copy(self)
+            bound.function = bound.__wrapped__ = MethodType(self.function, instance)
+            for derived in ("_signature", "_validator"):
+                vars(bound).pop(derived, None)
+            return bound
+
+    @cached_property
+    def _signature(self) -> "Signature":
+        from midstream.tools.signature import Signature
+
+        return Signature(self.name, self.function)
+
+    @cached_property
+    def _returns(self) -> dict[str, Any]:
+        """The JSON Schema of the result. It is empty where nothing is known."""
+        from midstream.tools.signature import result_schema
+
+        return result_schema(self.function)
+
+    @cached_property
+    def _validator(self) -> "Validator":
+        from midstream.tools.validation import validator
+
+        return validator(self.parameters)
+
+
+def innermost(function: Callable[..., Any]) -> Any:
+    """The function beneath any partials."""
+    while isinstance(function, partial):
+        function = function.func
+    return function
+
+
+class _Decorator:
+    def __init__(self, **options: Any) -> None:
+        self._options = options
+
+    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]:
+        return Tool(function, **self._options)
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool = False,
+    approve: bool = False,
+) -> Tool[P, R]: ...
+
+
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool = False,
+    approve: bool = False,
+) -> _Decorator: ...
+
+
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool = False,
+    approve: bool = False,
+) -> Tool | _Decorator:
+    """Make a function a `Tool`. Use it bare, or with options: `@tool(read_only=True)`."""
+    decorate = _Decorator(name=name, description=description, read_only=read_only, approve=approve)
+    return decorate if function is None else decorate(function)

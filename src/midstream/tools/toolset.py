@@ -1,0 +1,76 @@
+"""The tools of one agent, under the names that a model sees."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from midstream.errors import MidstreamError
+from midstream.messages import ToolSpec
+from midstream.tools import stubs
+from midstream.tools.names import identifiers
+from midstream.tools.schema import top_shape
+from midstream.tools.tool import Tool, innermost
+
+
+class ToolSet:
+    """Tools with distinct names, none of them `reserved`."""
+
+    def __init__(self, tools: Iterable[Tool], reserved: Collection[str] = ()) -> None:
+        named: dict[str, Tool] = {}
+        for tool in tools:
+            if not isinstance(tool, Tool):
+                raise MidstreamError(f"{tool!r} is not a tool. Mark a function with @tool.")
+            if named.setdefault(tool.name, tool) is not tool:
+                raise MidstreamError(
+                    f"Two tools are named {tool.name}: {_origin(named[tool.name])} and "
+                    f"{_origin(tool)}. Give one of them another name with name=..."
+                )
+        self._aliases = identifiers(named)
+        self._tools = {self._aliases[name]: tool for name, tool in named.items()}
+        for alias, tool in self._tools.items():
+            if alias in reserved:
+                raise MidstreamError(
+                    f"The tool {_origin(tool)} is named {alias}, as is one of Midstream's own "
+                    "functions. Give it another name with name=..."
+                )
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self._tools.values())
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def alias(self, tool: Tool) -> str:
+        """The tool's one name in code and at every provider."""
+        return self._aliases[tool.name]
+
+    def get(self, alias: str) -> Tool | None:
+        return self._tools.get(alias)
+
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(
+            ToolSpec(alias, tool.description, _offered(tool.parameters))
+            for alias, tool in self._tools.items()
+        )
+
+    def keywords(self, tool: Tool) -> dict[str, str]:
+        """Each Python keyword with its key in the schema, in positional order."""
+        return stubs.keywords(tool)
+
+    def stub(self, tool: Tool) -> str:
+        """The tool as a typed Python function, for the prompt."""
+        return stubs.stub(tool, self.alias(tool))
+
+
+def _offered(schema: dict[str, Any]) -> dict[str, Any]:
+    """Providers want a plain object with `properties` at the top. We still check the original."""
+    combined = ("$ref", "allOf", "anyOf", "oneOf")
+    if any(key in schema for key in combined):
+        schema = {k: v for k, v in schema.items() if k not in combined} | top_shape(schema)
+    return {"type": "object", "properties": {}} | schema
+
+
+def _origin(tool: Tool) -> str:
+    function = innermost(tool.function)
+    if code := getattr(function, "__code__", None):
+        return f"{function.__qualname__} ({code.co_filename}:{code.co_firstlineno})"
+    return repr(function)

@@ -1,0 +1,29 @@
+"""Validators for JSON Schemas that others wrote."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema.protocols import Validator
+from referencing import Registry
+
+
+def validator(schema: dict[str, Any]) -> Validator:
+    """A validator for the schema's own draft. Its registry is empty, so it fetches no `$ref`."""
+    draft: type = validators.validator_for(schema, default=Draft202012Validator)
+    made: Validator = _lenient(draft)(schema, registry=Registry())
+    return made
+
+
+@cache
+def _lenient(draft: Any) -> Any:
+    def pattern(*arguments: Any) -> Iterator[ValidationError]:
+        # Python cannot read every JavaScript pattern. Such a one is left to the tool.
+        with suppress(re.error):
+            yield from draft.VALIDATORS["pattern"](*arguments)
+
+    extend: Any = validators.extend
+    return extend(draft, {"pattern": pattern})
