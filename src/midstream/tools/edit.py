@@ -1,0 +1,77 @@
+"""Applies SEARCH/REPLACE edits to workspace files. See docs/edits.md."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from midstream.events import FileEdited
+from midstream.reply.edits import EditError, check, edited, lines_of
+from midstream.store.files import FileError, locate, read_file, write_file
+
+__all__ = ["EditError", "apply_edit", "check_search"]
+
+LARGEST_FILE = 10_000_000
+_BOM = "\ufeff"
+
+
+def check_search(workspace: Path, path: str | None, search: str) -> None:
+    """Raises `EditError` only if no edit that starts with this SEARCH text can apply now."""
+    with _refusals():
+        name, text = _read(workspace, path, search)
+    check(name, (text or "").removeprefix(_BOM), search)
+
+
+def apply_edit(
+    workspace: Path, path: str | None, sections: Sequence[str], terminated: bool = True
+) -> FileEdited:
+    """Applies one edit atomically, or raises `EditError` and changes nothing.
+
+    `sections` is `(search, replacement)`, or more where dividers leave the split open.
+    """
+    if not terminated:
+        raise EditError("unterminated-edit", "The edit has no >>>>>>> REPLACE line to end it.")
+    if len(sections) < 2:
+        raise EditError("missing-divider", "The edit has no ======= line after its SEARCH text.")
+    with _refusals():
+        name, text = _read(workspace, path, sections[0])
+        old = (text or "").removeprefix(_BOM)
+        new = edited(name, old, sections)
+        if new != old or text is None:
+            bom = _BOM if text and text.startswith(_BOM) else ""
+            write_file(workspace, name, (bom + new).encode())
+    return FileEdited(name, _diff("/dev/null" if text is None else f"a/{name}", name, old, new))
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except FileError as error:
+        raise EditError(error.cause, str(error)) from None
+    except UnicodeError:
+        raise EditError("not-text", "Edits are for UTF-8 text. Change this with code.") from None
+
+
+def _read(workspace: Path, path: str | None, search: str) -> tuple[str, str | None]:
+    """The file's real name, and its text unless it is to be created."""
+    if not path:
+        raise EditError(
+            "missing-filename",
+            "The edit names no file. Put the path alone on the line before <<<<<<< SEARCH.",
+        )
+    name = locate(workspace, path.replace("\\", "/"))
+    try:
+        return name, read_file(workspace, name, LARGEST_FILE).decode()
+    except FileError as error:
+        if error.cause != "not-found":
+            raise
+    if search.strip():
+        raise EditError("not-found", f"{name} does not exist. To create it, leave SEARCH empty.")
+    return name, None
+
+
+def _diff(source: str, name: str, old: str, new: str) -> str:
+    lines = difflib.unified_diff(lines_of(old), lines_of(new), source, f"b/{name}")
+    unended = "\n\\ No newline at end of file\n"
+    return "".join(line if line.endswith(("\n", "\r")) else line + unended for line in lines)
