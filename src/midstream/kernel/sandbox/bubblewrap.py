@@ -1,15 +1,74 @@
 """Linux namespaces: a file tree that holds only the grants, with its own processes and network."""
 
+import functools
+import os
+import shutil
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+from midstream.kernel.sandbox import landlock, seccomp
 from midstream.kernel.sandbox.paths import within
-from midstream.kernel.sandbox.policy import Policy
+from midstream.kernel.sandbox.policy import Obstacle, Policy
+from midstream.kernel.sandbox.warden.plan import Plan
 
-ISOLATE = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+ISOLATE = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
 TMP = Path("/tmp")
 
 
-def options(policy: Policy) -> list[str]:
+def obstacle() -> Obstacle | None:
+    if problem := seccomp.obstacle():
+        return problem
+    if not (program := _program()):
+        return Obstacle("bwrap is not installed", "install the package bubblewrap")
+    return _trial(program)
+
+
+def prepare(plan: Plan, policy: Policy) -> None:
+    # Options go by descriptor, so that no granted value shows in `ps` or acts on bwrap itself.
+    options = b"".join(os.fsencode(word) + b"\0" for word in _options(policy))
+    plan.files = (options, seccomp.compile_rules(seccomp.common_rules(internet=True)))
+    plan.command = [str(_program()), "--args", "3", "--seccomp", "4", "--", *plan.command]
+    plan.env, plan.wrappers = {}, 2
+    plan.freeze_devices = os.geteuid() == 0 and _may_mount()
+    if policy.network and landlock.abi() >= landlock.SCOPES:
+        plan.landlock = (0, landlock.SCOPE_ABSTRACT_SOCKETS, [])  # They come with the network.
+
+
+def _program() -> str | None:
+    """Never from a venv or a relative folder on PATH, where the code may have put its own."""
+    folders = [
+        folder
+        for folder in os.get_exec_path()
+        if os.path.isabs(folder) and not os.path.exists(os.path.join(folder, "..", "pyvenv.cfg"))
+    ]
+    folders.sort(key=lambda folder: folder not in ("/usr/bin", "/usr/local/bin", "/bin"))
+    return shutil.which("bwrap", path=os.pathsep.join(folders))
+
+
+@functools.cache
+def _trial(program: str) -> Obstacle | None:
+    tree = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    command = [program, *ISOLATE, *tree, "/bin/sh", "-c", ":"]
+    try:
+        trial = subprocess.run(command, input=b"", capture_output=True, env={}, timeout=20)
+        if trial.returncode == 0:
+            return None
+        why = trial.stderr.decode(errors="replace").strip() or "bwrap failed"
+    except (OSError, subprocess.TimeoutExpired) as error:
+        why = str(error)
+    return Obstacle(why, "allow user namespaces for bwrap (on Ubuntu, in an AppArmor profile)")
+
+
+def _may_mount() -> bool:
+    sys_admin = 1 << 21
+    with suppress(OSError):
+        status = Path("/proc/self/status").read_bytes()
+        return bool(int(status.partition(b"\nCapEff:")[2].split()[0], 16) & sys_admin)
+    return False
+
+
+def _options(policy: Policy) -> list[str]:
     words = [*ISOLATE, *(["--share-net"] if policy.network else [])]
     mounts = _mounts(policy)
     for path in sorted(mounts, key=lambda path: path.parts):

@@ -1,40 +1,178 @@
-"""A sandbox that is ready to start interpreters."""
+"""A sandbox that is ready to start interpreters, and to end them."""
 
 import asyncio
-import shutil
+import os
+import signal
+import sys
 import tempfile
+from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from midstream.kernel.sandbox import bubblewrap
+from midstream.errors import MidstreamError
+from midstream.kernel.sandbox import backends, landlock, launcher
+from midstream.kernel.sandbox.interpreter import HOST_PYTHON
+from midstream.kernel.sandbox.paths import real
 from midstream.kernel.sandbox.policy import Policy, make_policy
-from midstream.kernel.sandbox.settings import Sandbox
+from midstream.kernel.sandbox.settings import Sandbox, strings
+from midstream.kernel.sandbox.warden.plan import Plan
+from midstream.kernel.sandbox.warden.remove import remove_tree
 from midstream.limits import Limits
+
+_WARDEN = "import sys; sys.path.append(sys.argv.pop()); from warden.start import main; main()"
+_HERE = str(real(__file__).parent)
+_LAUNCHER_GRACE, _WARDEN_GRACE, _PATIENCE, _MOST_OUTPUT = 2, 10, 60, 1 << 20
 
 
 class Confinement:
-    def __init__(self, policy: Policy) -> None:
-        self.backend = "bubblewrap"
-        self.python = str(policy.python)
-        self.breach: str | None = None
-        self._policy = policy
-        self._processes: list[asyncio.subprocess.Process] = []
+    """Made by `confine`."""
 
-    async def spawn(self, arguments: Sequence[str]) -> asyncio.subprocess.Process:
-        pipe = asyncio.subprocess.PIPE
-        command = ["bwrap", *bubblewrap.options(self._policy), self.python, *arguments]
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, stderr=pipe, env={}, start_new_session=True
+    backend: str
+    """`bubblewrap`, `landlock`, `seatbelt`, `launcher` or `unconfined`."""
+    python: str
+    policy: Policy | None = None
+    """What is granted. A launcher has none, as it makes its own rules."""
+
+    def __init__(self, sandbox: Sandbox, workspace: Path, limits: Limits) -> None:
+        self._sandbox, self._workspace, self._limits = sandbox, workspace, limits
+        self._processes: list[Process] = []
+        self._private = real(tempfile.mkdtemp(prefix="midstream-"))
+        self._breach = self._private / "breach"
+        self._closed = False
+
+    @property
+    def breach(self) -> str | None:
+        """Which cap something was last killed for passing. `spawn` clears it; so does `= None`."""
+        with suppress(FileNotFoundError):
+            return self._breach.read_text()
+        return None
+
+    @breach.setter
+    def breach(self, _: None) -> None:
+        self._breach.unlink(missing_ok=True)
+
+    async def spawn(self, arguments: Sequence[str]) -> Process:
+        """Run `python *arguments`. When it ends or is killed, so does all that it started."""
+        if self._closed:
+            raise MidstreamError("This sandbox is closed.")
+        self.breach = None
+        command = [self.python, *arguments]
+        if self.policy is None:
+            command = [*launcher.command(self._sandbox, self._workspace), *command]
+            return await self._start(command, self._workspace, launcher.environment(self._sandbox))
+        if not self.capped:
+            return await self._start(command, self._workspace, self.policy.env)
+        descriptor, path = tempfile.mkstemp(dir=self._private)
+        os.close(descriptor)
+        self._plan(command, self.policy).save(path)
+        env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+        warden = [str(HOST_PYTHON), "-I", "-S", "-c", _WARDEN, path, _HERE]
+        process = await self._start(warden, Path("/"), env)
+        # The warden must be asked: killed outright, it could not take the orphans with it.
+        process.kill = process.terminate  # type: ignore[method-assign]
+        return process
+
+    async def ask(self, program: str, *arguments: str) -> str:
+        """What a short program prints. The interpreter may be a fake, so nothing is unbounded."""
+        process = await self.spawn(["-c", program, *arguments])
+        assert process.stdin and process.stdout and process.stderr
+        process.stdin.close()
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                output, errors = await asyncio.gather(_head(process.stdout), _head(process.stderr))
+                if await process.wait() == 0:
+                    return output
+        except TimeoutError:
+            errors = "it gave no answer"
+        why = errors.strip().rpartition("\n")[2][:300]
+        raise MidstreamError(
+            f"{self.python} does not run in the sandbox: {why!r}. Name another with --python."
         )
+
+    async def close(self) -> None:
+        self._closed = True
+        processes, self._processes = self._processes, []
+        try:
+            await asyncio.gather(*map(self._end, processes))
+        finally:
+            remove_tree(str(self._private))
+
+    @property
+    def capped(self) -> bool:
+        """Whether a warden holds it to the limits on memory and processes."""
+        return self.policy is not None and sys.platform != "win32"
+
+    def _plan(self, command: list[str], policy: Policy) -> Plan:
+        plan = Plan()
+        plan.command, plan.env, plan.cwd = command, policy.env, str(policy.workspace)
+        plan.host, plan.private, plan.breach = os.getpid(), str(self._private), str(self._breach)
+        plan.memory_mb = int(min(self._limits.memory_mb, 2**40))
+        plan.processes = int(min(self._limits.processes, 2**30))
+        if self.backend in backends.BY_NAME:
+            backends.BY_NAME[self.backend].prepare(plan, policy)
+        return plan
+
+    async def _start(self, command: list[str], cwd: Path, env: dict[str, str]) -> Process:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd=cwd,
+                env=env,
+                start_new_session=True,
+                creationflags=0x200 if sys.platform == "win32" else 0,  # A new process group.
+            )
+        except OSError as error:
+            raise MidstreamError(f"Could not start {command[0]}: {error.strerror}.") from error
         self._processes.append(process)
         return process
 
-    async def close(self) -> None:
-        for process in self._processes:
-            if process.returncode is None:
-                process.kill()
+    async def _end(self, process: Process) -> None:
+        transport = process._transport  # type: ignore[attr-defined]
+        if self.capped and process.returncode is None:
+            process.terminate()
+        # `wait` also waits for the pipes, which a reader may have left full. A launcher is ended
+        # by closing its input too: killing Docker's client would leave the container running.
+        for stream in range(3):
+            transport.get_pipe_transport(stream).close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WARDEN_GRACE if self.capped else _LAUNCHER_GRACE):
                 await process.wait()
-        shutil.rmtree(self._policy.private, ignore_errors=True)
+        if process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                if sys.platform == "win32":
+                    process.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+        transport.close()
+
+    async def _prepare(self, notify: Callable[[str], None], read: Sequence[Path]) -> None:
+        sandbox = self._sandbox
+        if sandbox.launcher:
+            launcher.command(sandbox, self._workspace)
+            self.backend, self.python = "launcher", os.fspath(sandbox.python or "python3")
+            return
+        self.backend = "unconfined" if sandbox.unconfined else backends.choose(sandbox.backend)
+        (self._private / "home").mkdir()
+        self.policy = make_policy(sandbox, self._workspace, self._private, read)
+        self.python = str(self.policy.python)
+        if self.backend == "landlock":
+            landlock.check(self.policy)
+        if sandbox.packages:
+            from midstream.kernel.sandbox import packages
+
+            wanted = packages.parse(strings("packages", sandbox.packages))
+            if folder := await packages.supply(wanted, await self.ask(packages.SURVEY), notify):
+                policy = make_policy(sandbox, self._workspace, self._private, [*read, folder])
+                paths = filter(None, [str(folder), policy.env.get("PYTHONPATH")])
+                self.policy = replace(
+                    policy, env=policy.env | {"PYTHONPATH": os.pathsep.join(paths)}
+                )
 
 
 async def confine(
@@ -44,6 +182,23 @@ async def confine(
     notify: Callable[[str], None],
     read: Sequence[Path] = (),
 ) -> Confinement:
-    private = Path(tempfile.mkdtemp(prefix="midstream-")).resolve()
-    (private / "home").mkdir()
-    return Confinement(make_policy(sandbox, workspace, private, read))
+    """Pick a backend and an interpreter, and supply packages. `read` adds paths of our own."""
+    if not os.path.isdir(workspace):
+        raise MidstreamError(
+            f"The workspace {workspace} is not a folder. Make it, or name another."
+        )
+    confinement = Confinement(sandbox, workspace.absolute(), limits)
+    try:
+        await confinement._prepare(notify, read)
+    except BaseException:
+        await confinement.close()
+        raise
+    return confinement
+
+
+async def _head(stream: asyncio.StreamReader) -> str:
+    try:
+        content = await stream.readexactly(_MOST_OUTPUT)
+    except asyncio.IncompleteReadError as ended:
+        content = ended.partial
+    return content.decode(errors="replace")

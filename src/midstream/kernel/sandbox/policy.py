@@ -36,6 +36,14 @@ _PATH = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin",
 
 
 @dataclass(frozen=True)
+class Obstacle:
+    """What keeps a backend from working."""
+
+    why: str
+    mend: str = ""
+
+
+@dataclass(frozen=True)
 class Policy:
     """Every path but `python` is free of links."""
 
@@ -91,7 +99,7 @@ def make_policy(
         hidden=data if within(data, [*read, *write]) else None,
         links=links,
         network=sandbox.network,
-        env=_environment(interpreter.path, temp) | granted_variables(sandbox),
+        env=_environment(interpreter.path, temp, sandbox.unconfined) | granted_variables(sandbox),
     )
 
 
@@ -151,13 +159,14 @@ def _guarded(write: Sequence[Path]) -> tuple[Path, ...]:
     )
 
 
-def _environment(python: Path, temp: Path) -> dict[str, str]:
+def _environment(python: Path, temp: Path, unconfined: bool) -> dict[str, str]:
     if sys.platform == "win32":
         system = {name: os.environ[name] for name in ("SYSTEMROOT", "PATH", "PATHEXT", "COMSPEC")}
         return system | dict.fromkeys(("HOME", "USERPROFILE", "TEMP", "TMP"), str(temp))
+    folders = os.get_exec_path() if unconfined else filter(os.path.isdir, _PATH)
     return {
-        "PATH": os.pathsep.join([str(python.parent), *filter(os.path.isdir, _PATH)]),
-        "HOME": str(temp),
+        "PATH": os.pathsep.join([str(python.parent), *folders]),
+        "HOME": str(Path.home() if unconfined else temp),
         "TMPDIR": str(temp),
         "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
         "GIT_CONFIG_NOSYSTEM": "1",  # git stops at a file that exists but cannot be read.

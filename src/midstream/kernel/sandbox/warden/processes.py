@@ -1,0 +1,106 @@
+"""The processes that descend from this one: from /proc on Linux, from `ps` elsewhere."""
+
+import os
+import sys
+
+PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+class Process:
+    def __init__(self, pid: int, parent: int, group: int, alive: bool, resident: int) -> None:
+        self.pid, self.parent, self.group = pid, parent, group
+        self.alive, self.resident = alive, resident
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:  # It has ended.
+        return b""
+
+
+def look_up(pid: int) -> Process | None:
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
+    alive = fields[0] != b"Z" or int(fields[17]) > 1  # Threads can outlive the first.
+    return Process(pid, int(fields[1]), int(fields[2]), alive, int(fields[21]) * PAGE)
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def is_ours(pid: int) -> bool:
+    """Whether a process or thread descends from this one."""
+    while process := look_up(pid):
+        if (pid := process.parent) == os.getpid():
+            return True
+    return False
+
+
+def share_of_memory(process: Process) -> int:
+    """Bytes that it holds, with shared pages split among their holders, and without file cache."""
+    kinds = (b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")
+    lines = _read(f"/proc/{process.pid}/smaps_rollup").splitlines()
+    sizes = [int(line.split()[1]) << 10 for line in lines if line.startswith(kinds)]
+    return sum(sizes) if sizes else process.resident
+
+
+def command_of(process: Process) -> bytes:
+    return _read(f"/proc/{process.pid}/cmdline")
+
+
+class Family:
+    """Finds new descendants without reading about every process on the machine each time."""
+
+    def __init__(self, child: int) -> None:
+        self._child = child
+        self._members = [child]  # Oldest first.
+        self._strangers = {0}
+        self._newest = b""
+
+    def living(self) -> list[Process]:
+        if sys.platform != "linux":
+            return self._from_ps()
+        newest = _read("/proc/loadavg").rpartition(b" ")[2]
+        if newest != self._newest or not newest:
+            self._newest = newest
+            pids = all_pids()
+            self._strangers &= {0, *pids}
+            unknown = set(pids) - self._strangers - set(self._members)
+            self._adopt([process for pid in sorted(unknown) if (process := look_up(pid))])
+        found = [process for pid in self._members if (process := look_up(pid))]
+        self._members = [process.pid for process in found]
+        return [process for process in found if process.alive]
+
+    def _adopt(self, unknown: list[Process]) -> None:
+        ours = {os.getpid(), *self._members}
+        for process in unknown:
+            if process.parent in ours:
+                ours.add(process.pid)
+                self._members.append(process.pid)
+            elif process.parent in self._strangers:
+                self._strangers.add(process.pid)
+            elif is_ours(process.pid):  # Numbers have wrapped round, so it precedes its parent.
+                self._members.append(process.pid)
+            elif look_up(process.parent):
+                self._strangers.add(process.pid)
+
+    def _from_ps(self) -> list[Process]:
+        """With no subreaper, an orphan is known by its group, or by having been seen before."""
+        import subprocess
+
+        command = ["/bin/ps", "-A", "-o", "pid=,ppid=,pgid=,rss=,state="]
+        rows = map(bytes.split, subprocess.run(command, capture_output=True).stdout.splitlines())
+        everyone = {
+            int(pid): Process(int(pid), int(up), int(group), state[:1] != b"Z", int(kib) << 10)
+            for pid, up, group, kib, state in rows
+        }
+        members = dict.fromkeys(pid for pid in self._members if pid in everyone)
+        for pid, process in sorted(everyone.items()):
+            if process.parent in members or process.group == self._child:
+                members[pid] = None
+        self._members = list(members)
+        return [everyone[pid] for pid in members if everyone[pid].alive]

@@ -1,0 +1,127 @@
+"""Hold the sandbox to its caps until it or the host ends, then leave nothing running."""
+
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from .plan import Plan
+from .processes import Family, Process, command_of, share_of_memory
+
+TICK = 0.05 if sys.platform == "linux" else 0.5
+KERNEL = 3  # Its supervisor, worker and standby, which are forks of one command.
+
+
+def watch(plan: Plan, child: int) -> None:
+    """Never returns: this process ends as the child did."""
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    family, due = Family(child), time.monotonic() + TICK
+    try:
+        while (code := _reap(child)) is None and os.getppid() == plan.host:
+            ready, _, _ = select.select([woken], [], [], max(0, due - time.monotonic()))
+            if ready and set(os.read(woken, 4096)) - {signal.SIGCHLD}:
+                break
+            if (began := time.monotonic()) >= due:
+                _hold_to_caps(plan, family)
+                # Weighing gigabytes takes a while: never spend more than half a core on it.
+                due = time.monotonic() + max(TICK, min(time.monotonic() - began, 0.5))
+    finally:
+        _end_all(family)
+    if os.getppid() != plan.host:
+        from .remove import remove_tree
+
+        remove_tree(plan.private)
+    _exit_as(-signal.SIGKILL if code is None else code, wrapped=plan.wrappers > 0)
+
+
+def _reap(child: int) -> int | None:
+    """Collect whatever has ended. Returns the child's exit code if it has."""
+    while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        if ended[0] == child:
+            return os.waitstatus_to_exitcode(ended[1])
+    return None
+
+
+def _hold_to_caps(plan: Plan, family: Family) -> None:
+    everyone = family.living()
+    inside = everyone[plan.wrappers :]
+    if len(inside) > plan.processes:
+        _say(plan, f"The sandbox passed its limit of {plan.processes} processes.")
+        # All but the kernel go, since any that were spared could breed again.
+        command = command_of(inside[0])
+        kernel = [p for p in inside if command_of(p) == command][: min(KERNEL, plan.processes)]
+        _kill_all_but(family, {p.pid for p in (*everyone[: plan.wrappers], *kernel)})
+    elif sum(process.resident for process in inside) > plan.memory_mb << 20:
+        shares = {process.pid: share_of_memory(process) for process in inside}
+        if sum(shares.values()) > plan.memory_mb << 20:
+            _say(plan, f"The sandbox passed its memory limit of {plan.memory_mb} MB.")
+        while sum(shares.values()) > plan.memory_mb << 20:
+            largest = max(shares, key=shares.__getitem__)
+            _send(largest, signal.SIGKILL)
+            del shares[largest]
+
+
+def _kill_all_but(family: Family, spared: set[int]) -> None:
+    """Stop them first, so that none is replaced while the rest are being killed."""
+    stopped: set[int] = set()
+    for _ in range(10):  # One of the spared may be the breeder.
+        if not (fresh := {process.pid for process in family.living()} - spared - stopped):
+            break
+        for pid in fresh:
+            _send(pid, signal.SIGSTOP)
+        stopped |= fresh
+    for pid in stopped:
+        _send(pid, signal.SIGKILL)
+
+
+def _end_all(family: Family) -> None:
+    deadline = time.monotonic() + 5  # One that waits on a dead disk will die when it wakes.
+    while time.monotonic() < deadline:
+        living = family.living()
+        for process in living:
+            _kill_with_group(process)
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            if not living:
+                return
+        time.sleep(0.001)
+
+
+def _kill_with_group(process: Process) -> None:
+    if process.group not in (0, os.getpgrp()):
+        _send(-process.group, signal.SIGKILL)
+    _send(process.pid, signal.SIGKILL)
+
+
+def _send(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def _say(plan: Plan, breach: str) -> None:
+    with suppress(OSError):  # A full disk must not spare the offender.
+        with open(plan.breach + ".new", "w") as file:
+            file.write(breach)
+        os.replace(plan.breach + ".new", plan.breach)
+
+
+def _exit_as(code: int, wrapped: bool) -> None:
+    if wrapped and 128 < code < 128 + signal.SIGSYS:  # How bubblewrap reports a signal.
+        code = 128 - code
+    if code < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -code not in (signal.SIGKILL, signal.SIGSTOP):
+            signal.signal(-code, signal.SIG_DFL)
+        if -code not in (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
+            os.kill(os.getpid(), -code)
+    os._exit(code if code >= 0 else 128 - code)
