@@ -36,6 +36,13 @@ class PartialCall:
     """The first fragment that may restate the earlier ones. From there on, none is streamed."""
     streamed: int | None = None
     """How many fragments went out. `None` until the call is opened."""
+    stated: str = ""
+    """The whole arguments, where the format repeats them."""
+
+    def conclude(self, arguments: str) -> None:
+        if not self.size:
+            self.add(arguments)
+        self.stated = arguments
 
     def add(self, text: str) -> None:
         if not text:
@@ -48,6 +55,8 @@ class PartialCall:
 
     @property
     def arguments(self) -> str:
+        if self.stated:
+            return self.stated
         joined = "".join(self.fragments)
         if self.restated_at is not None and not _is_object(joined):
             return self.fragments[-1] if _is_object(self.fragments[-1]) else joined

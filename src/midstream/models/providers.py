@@ -39,7 +39,7 @@ _PROVIDERS = (
         "chat",
         ("OLLAMA_API_KEY",),
         "OLLAMA_HOST",
-        "http://127.0.0.1:11434",
+        "http://127.0.0.1:11434/v1",
         stall_timeout=1800,
     ),
     Provider(

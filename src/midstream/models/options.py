@@ -1,0 +1,47 @@
+"""The settings that are ours, and so never go into a request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from midstream.messages import Usage
+from midstream.models.protocol import ModelError
+
+_RATES = ("input", "output", "cached", "cache_write")
+
+
+@dataclass(frozen=True)
+class Options:
+    starts_in_think: bool = False
+    context_tokens: int | None = None
+    prices: Mapping[str, float] | None = None
+    """US dollars for a million tokens."""
+    stall_timeout: float | None = None
+
+    @classmethod
+    def take_from(cls, settings: dict[str, Any]) -> "Options":
+        names = [field.name for field in fields(cls) if field.name in settings]
+        return cls(**{name: settings.pop(name) for name in names})
+
+    def __post_init__(self) -> None:
+        for name in ("context_tokens", "stall_timeout"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and value > 0):
+                raise ModelError(f"The setting {name} must be a number above 0, not {value!r}.")
+        if self.prices is not None and not (
+            isinstance(self.prices, Mapping)
+            and {"input", "output"} <= self.prices.keys() <= set(_RATES)
+            and all(isinstance(rate, int | float) and rate >= 0 for rate in self.prices.values())
+        ):
+            raise ModelError(
+                'Give prices in dollars for a million tokens, as {"input": 3, "output": 15}. '
+                'The keys "cached" and "cache_write" are optional.'
+            )
+
+    def price(self, usage: Usage, cache_written: int = 0) -> float | None:
+        if self.prices is None:
+            return None
+        fresh = usage.input_tokens - usage.cached_tokens - cache_written
+        counts = (fresh, usage.output_tokens, usage.cached_tokens, cache_written)
+        rates = (self.prices.get(name, self.prices["input"]) for name in _RATES)
+        return sum(count * rate for count, rate in zip(counts, rates, strict=True)) / 1e6

@@ -1,0 +1,230 @@
+"""A model behind an HTTP API."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from midstream.events import Notice
+from midstream.messages import Message, Reasoning, Usage
+from midstream.models.anthropic_messages import Messages
+from midstream.models.chat import Chat
+from midstream.models.failures import StaleReasoning, http_failure, stream_failure, unreachable
+from midstream.models.listing import Listing
+from midstream.models.options import Options
+from midstream.models.protocol import Delta, ModelError, Request
+from midstream.models.providers import Provider
+from midstream.models.responses import Responses
+from midstream.models.wire import Json, Target, Wire
+
+if TYPE_CHECKING:
+    from httpx2 import Response
+
+    from midstream.models.connection import Connection
+
+_WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "messages": Messages}
+_LARGEST_EVENT = 64 * 2**20  # A generated image comes as one event.
+_DRAIN_SECONDS = 0.25
+
+
+class RemoteModel:
+    def __init__(
+        self, provider: Provider, model: str, base_url: str | None, client: Any, /, **settings: Any
+    ) -> None:
+        self._options = Options.take_from(settings)
+        self.name = f"{provider.prefix}:{model}"
+        self.protocol = provider.protocol
+        self.starts_in_think = self._options.starts_in_think
+        self.context_tokens = self._options.context_tokens
+        """Unless it was given, it is known from the first reply on, where it can be."""
+        if "api_key" in settings:
+            raise ModelError(f"A key is not a setting. Set {provider.keys[0]}, or pass client=.")
+        if base_url and client:
+            raise ModelError("Give base_url or client, not both: a client has its own address.")
+        try:
+            json.dumps(settings, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"Settings go into the request, so must be JSON: {error}.") from None
+        self._provider, self._model = provider, model
+        self._base_url, self._client = base_url, client
+        self._max_tokens = settings.pop("max_tokens", None)
+        self._settings = settings
+        self._patience = self._options.stall_timeout or provider.stall_timeout
+        self._sdk: Any = None
+        self._listing: Listing | None = None
+        self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
+        self._has_answered = False
+        self._stale: set[str] = set()
+
+    def price(self, usage: Usage, cache_written: int = 0) -> float | None:
+        if self._options.prices is None and self._listing:
+            return self._listing.price(usage, cache_written)
+        return self._options.price(usage, cache_written)
+
+    async def aclose(self) -> None:
+        if connection := self._connections.pop(asyncio.get_running_loop(), None):
+            await connection.aclose()
+
+    async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
+        connection = await self._connect()
+        try:
+            try:
+                wire, response = await self._ask(connection, request)
+            except StaleReasoning:
+                if not (seals := _seals(request) - self._stale):
+                    raise
+                self._stale |= seals
+                yield Notice(f"{self.name} refused its earlier reasoning. Going on without it.")
+                wire, response = await self._ask(connection, request)
+            try:
+                await self._settle_in(connection)
+                async with aclosing(self._read(wire, response)) as deltas:
+                    async for delta in deltas:
+                        yield delta
+            except BaseException:
+                connection.wants_spare = True
+                raise
+            finally:
+                await response.aclose()
+        except ModelError as error:
+            raise ModelError(connection.without_keys(f"{self.name}: {error}"), error.kind) from None
+
+    async def _connect(self) -> "Connection":
+        if self._sdk is None:
+            self._sdk = await asyncio.to_thread(self._import)
+        from midstream.models.connection import Connection
+
+        loop = asyncio.get_running_loop()
+        if loop not in self._connections:
+            for closed in [each for each in list(self._connections) if each.is_closed()]:
+                self._connections.pop(closed, None)
+            connection = Connection(self._sdk, self._provider, self._base_url, self._client)
+            self._connections[loop] = connection
+        return self._connections[loop]
+
+    def _import(self) -> Any:
+        from midstream.models.connection import load_sdk
+
+        if self._provider.listed_as:
+            import genai_prices.data  # noqa: F401
+
+        return load_sdk(self._provider)
+
+    async def _settle_in(self, connection: "Connection") -> None:
+        """The server has begun to answer."""
+        connection.open_spare()
+        if self._has_answered:
+            return
+        self._has_answered = True
+        if listed_as := self._provider.listed_as:
+            self._listing = Listing.find(self._model, str(connection.url), listed_as)
+        if self._listing and not self.context_tokens:
+            self.context_tokens = self._listing.model.context_window
+        if self._provider.prefix == "ollama" and not self.context_tokens:
+            self.context_tokens = await connection.ollama_context(self._model)
+
+    async def _ask(self, connection: "Connection", request: Request) -> tuple[Wire, "Response"]:
+        target = Target(self._provider.prefix, self._model, connection.url.host)
+        wire = _WIRES[self._provider.wire](self._sendable(request), target, self.starts_in_think)
+        url, sdk = str(connection.url).rstrip("/"), self._sdk
+        try:
+            return wire, await connection.post(wire.path, self._body(wire), self._patience)
+        except sdk.APIStatusError as error:
+            raise http_failure(
+                error.status_code, error.body, self._provider, self._model, url
+            ) from None
+        except sdk.APIConnectionError as error:
+            import httpx2
+
+            if isinstance(cause := error.__cause__, httpx2.ReadError | httpx2.RemoteProtocolError):
+                raise ModelError(f"{url} hung up without an answer.", "transient") from None
+            if isinstance(cause, httpx2.ReadTimeout):
+                raise self._stalled() from None
+            raise unreachable(self._provider, url, error, seen=self._has_answered) from None
+
+    def _sendable(self, request: Request) -> Request:
+        messages = request.messages
+        if self._stale:
+            messages = tuple(map(self._without_stale, messages))
+        limit = request.max_tokens or self._max_tokens
+        return replace(request, messages=messages, max_tokens=limit)
+
+    def _without_stale(self, message: Message) -> Message:
+        parts = (
+            p for p in message.parts if not isinstance(p, Reasoning) or _seal(p) not in self._stale
+        )
+        return Message(message.role, tuple(parts))
+
+    def _body(self, wire: Wire) -> Json:
+        ours = wire.body()
+        body = {"model": self._model, **ours, **self._settings, "stream": True}
+        if "tools" in ours and "tools" in self._settings:  # The provider's own tools join ours.
+            body["tools"] = [*ours["tools"], *self._settings["tools"]]
+        return {key: value for key, value in body.items() if value is not None}
+
+    async def _read(self, wire: Wire, response: "Response") -> AsyncGenerator[Delta, None]:
+        import httpx2
+
+        events: Any = aiter(httpx2.EventSource(response, _LARGEST_EVENT))
+        async with aclosing(events):
+            try:
+                async for event in events:
+                    for delta in self._deltas(wire, event.data):
+                        yield delta
+                    if wire.over:
+                        break
+            except (httpx2.ReadTimeout, self._sdk.APITimeoutError):
+                raise self._stalled() from None
+            except httpx2.SSEError as error:
+                raise ModelError(f"This is no model's stream. Check the address. {error}") from None
+            except (httpx2.HTTPError, self._sdk.APIConnectionError):
+                raise ModelError("The connection dropped mid-reply.", "transient") from None
+            if not wire.whole:
+                raise ModelError("The stream ended before the reply did.", "transient")
+            if wire.usage:
+                yield self._priced(wire.usage, wire, estimated=False)
+            for delta in wire.finish():
+                yield delta
+            # Only a body that is read to its end leaves the connection fit for another request.
+            with suppress(TimeoutError, httpx2.HTTPError, self._sdk.APIConnectionError):
+                async with asyncio.timeout(_DRAIN_SECONDS):
+                    async for _ in events:
+                        pass
+
+    def _deltas(self, wire: Wire, data: str) -> Iterator[Delta]:
+        if data.startswith("[DONE]"):
+            wire.whole = wire.over = True
+        elif data.strip():
+            counted = wire.usage
+            try:
+                event = json.loads(data)
+                if error := event.get("error"):
+                    raise stream_failure(error)
+                yield from wire.read(event)
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                raise ModelError(f"The server sent nonsense: {data[:200]!r}", "transient") from None
+            if wire.usage and wire.usage is not counted and not wire.whole:
+                yield self._priced(wire.usage, wire, estimated=True)
+
+    def _priced(self, usage: Usage, wire: Wire, *, estimated: bool) -> Usage:
+        reported = usage.cost is not None and self._options.prices is None
+        cost = usage.cost if reported else self.price(usage, wire.cache_written)
+        return replace(usage, cost=cost, estimated=estimated)
+
+    def _stalled(self) -> ModelError:
+        return ModelError(
+            f"The server sent nothing for {self._patience:g} s. "
+            "If it is only slow, raise the setting stall_timeout.",
+            "transient",
+        )
+
+
+def _seal(reasoning: Reasoning) -> str:
+    return json.dumps(reasoning.extra, sort_keys=True)
+
+
+def _seals(request: Request) -> set[str]:
+    parts = (part for message in request.messages for part in message.parts)
+    return {_seal(part) for part in parts if isinstance(part, Reasoning) and part.extra}

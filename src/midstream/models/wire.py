@@ -1,0 +1,80 @@
+"""What the wire formats share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, ClassVar
+
+from midstream.messages import Call, Image, Message, Part, Reasoning, Text, Usage
+from midstream.models.calls import Calls
+from midstream.models.leaks import Leaks
+from midstream.models.protocol import Delta, Request, Truncated
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a request goes, for the differences between servers of one format."""
+
+    prefix: str
+    model: str
+    host: str
+
+
+class Wire(ABC):
+    """One exchange: a request body out, and then events in and deltas out."""
+
+    path: ClassVar[str]
+
+    def __init__(self, request: Request, target: Target, starts_in_think: bool) -> None:
+        self.request, self.target = request, target
+        self.calls = Calls(request)
+        self.leaks = Leaks(request.tools, self.calls, starts_in_think)
+        self.truncated: Truncated | None = None
+        self.whole = False
+        """Whether the body may end here."""
+        self.over = False
+        """Whether the last event has come."""
+        self.usage: Usage | None = None
+        self.cache_written = 0
+
+    @abstractmethod
+    def body(self) -> Json: ...
+
+    @abstractmethod
+    def read(self, event: Json) -> Iterator[Delta]: ...
+
+    def finish(self) -> Iterator[Delta]:
+        yield from self.leaks.finish(whole=not self.truncated)
+        yield from [self.truncated] if self.truncated else self.calls.settle()
+
+
+def turns(messages: tuple[Message, ...]) -> Iterator[Message]:
+    """History as every provider takes it: roles alternate, and nothing is empty."""
+    kept = (Message(message.role, tuple(_sendable(message))) for message in messages)
+    spoken = (message for message in kept if message.parts or message.role == "user")
+    for role, group in groupby(spoken, lambda message: message.role):
+        parts = tuple(part for message in group for part in message.parts)
+        yield Message(role, parts or (Text("(empty)"),))
+
+
+def _sendable(message: Message) -> list[Part]:
+    parts = [part for part in message.parts if not isinstance(part, Text) or part.text.strip()]
+    if message.role == "assistant":
+        # No provider takes an image from the assistant, or reasoning that leads to nothing.
+        parts = [Text("(an image)") if isinstance(part, Image) else part for part in parts]
+        if not any(isinstance(part, Text | Call) for part in parts):
+            return []
+    return parts
+
+
+def without_last_reasoning(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    while isinstance(parts[-1], Reasoning):
+        parts = parts[:-1]
+    return parts
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
