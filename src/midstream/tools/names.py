@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 MAX_LENGTH = 64
+PROVIDER_NAME = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_LENGTH}}}")
 
 
 def identifier(name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from midstream.errors import MidstreamError
 from midstream.messages import ToolSpec
 from midstream.tools import stubs
-from midstream.tools.names import identifiers
+from midstream.tools.names import fold, identifiers
 from midstream.tools.schema import top_shape
 from midstream.tools.tool import Tool, innermost
 
@@ -26,7 +26,10 @@ class ToolSet:
                 )
         self._aliases = identifiers(named)
         self._tools = {self._aliases[name]: tool for name, tool in named.items()}
+        self._folded: dict[str, list[Tool]] = {}
         for alias, tool in self._tools.items():
+            for spelling in {fold(alias), fold(tool.name)} - {""}:
+                self._folded.setdefault(spelling, []).append(tool)
             if alias in reserved:
                 raise MidstreamError(
                     f"The tool {_origin(tool)} is named {alias}, as is one of Midstream's own "
@@ -45,6 +48,11 @@ class ToolSet:
 
     def get(self, alias: str) -> Tool | None:
         return self._tools.get(alias)
+
+    def spelt_like(self, name: str) -> list[Tool]:
+        """The tool of exactly this name or alias, or else all that differ only by `fold`."""
+        exact = self.get(self._aliases.get(name, name))
+        return [exact] if exact else self._folded.get(fold(name), [])
 
     def specs(self) -> tuple[ToolSpec, ...]:
         return tuple(

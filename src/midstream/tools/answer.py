@@ -1,0 +1,140 @@
+"""Answers a response's tool calls, for people who keep their own loop."""
+
+import asyncio
+import contextvars
+import json
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from midstream.events import ApprovalRequested
+from midstream.limits import Limits
+from midstream.messages import CallResult, Image
+from midstream.tools.approval import Approve, ask
+from midstream.tools.decode import truncated
+from midstream.tools.invoke import check, invoke
+from midstream.tools.repair import Ready, Refused, mend_call
+from midstream.tools.tool import Tool
+from midstream.tools.toolset import ToolSet
+from midstream.tools.wire import SentCall, read_reply
+
+_MAX_OVERLAP = 16
+
+
+@dataclass
+class _Job:
+    """One member of a call, and what came of it."""
+
+    call_id: str
+    member: Ready | Refused
+    value: Any = None
+    images: tuple[Image, ...] = ()
+    error: str | None = None
+
+    @property
+    def overlaps(self) -> bool:
+        member = self.member
+        return isinstance(member, Refused) or (member.tool.read_only and not member.tool.approve)
+
+
+def answer_calls(
+    response: Any, tools: Iterable[Callable[..., Any]], *, approve: Approve | None = None
+) -> list[dict[str, Any]]:
+    """Mend and run the tool calls of a response. Returns one output for each call id.
+
+    The response is an SDK object or a dict, from Chat Completions, Responses, Assistants or
+    Anthropic Messages, and the outputs are in that API's shape. A call that is refused or that
+    raises gets an output which says why.
+    """
+    work = aanswer_calls(response, tools, approve=approve)
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # As in a notebook.
+        with ThreadPoolExecutor(1) as pool:
+            context = contextvars.copy_context()
+            return pool.submit(lambda: context.run(asyncio.run, work)).result()
+    return asyncio.run(work)
+
+
+async def aanswer_calls(
+    response: Any, tools: Iterable[Callable[..., Any]], *, approve: Approve | None = None
+) -> list[dict[str, Any]]:
+    """`answer_calls`, to be awaited."""
+    reply = read_reply(response)
+    toolset = ToolSet(each if isinstance(each, Tool) else Tool(each) for each in tools)
+    by_id: dict[str, list[_Job]] = {}
+    jobs: list[_Job] = []
+    # Some servers send a call twice, and some give two calls one id.
+    for call in {repr(call): call for call in reply.calls()}.values():
+        members = [_Job(call.id, member) for member in _members(call, toolset)]
+        by_id.setdefault(call.id, []).extend(members)
+        jobs += members
+    slots = asyncio.Semaphore(_MAX_OVERLAP)
+
+    async def run(job: _Job) -> None:
+        async with slots:
+            await _run(job, approve)
+
+    for overlaps, batch in groupby(jobs, key=lambda job: job.overlaps):
+        if overlaps:
+            await asyncio.gather(*map(run, batch))
+        else:
+            for job in batch:
+                await run(job)
+    return [reply.output(_result(call_id, members)) for call_id, members in by_id.items()]
+
+
+def as_history(response: Any) -> list[dict[str, Any]]:
+    """A response as the messages or items to put in your history, before its outputs.
+
+    Providers reject some calls that their own models make. Here each has a legal name, an id of
+    its own, and arguments that are a JSON object. All else is unchanged.
+    """
+    return read_reply(response).history()
+
+
+def _members(call: SentCall, tools: ToolSet) -> tuple[Ready | Refused, ...]:
+    if call.unfinished:
+        refusal = truncated()
+        return (Refused(call.name, refusal.cause, refusal.message),)
+    return mend_call(call.name, call.arguments, tools).members
+
+
+async def _run(job: _Job, approve: Approve | None) -> None:
+    if isinstance(job.member, Refused):
+        job.error = job.member.message
+        return
+    tool, arguments = job.member.tool, job.member.arguments
+    if tool.approve:
+        approved, note = await ask(approve, ApprovalRequested(job.call_id, tool.name, arguments))
+        if not approved:
+            job.error = f"{tool.name} was refused, and did not run. {note}".strip()
+            return
+    try:
+        result = await invoke(check(tool, arguments), max_bytes=int(Limits.tool_result_mb * 2**20))
+    except Exception as error:
+        job.error = f"{type(error).__name__}: {error}"
+    else:
+        job.value, job.images = result.value, result.images
+
+
+def _result(call_id: str, jobs: list[_Job]) -> CallResult:
+    """A lone call's value as it is, and those of several as a list in the order asked."""
+    if len(jobs) == 1:
+        value = jobs[0].value if jobs[0].error is None else f"Error: {jobs[0].error}"
+    else:
+        value = [
+            {"tool": job.member.name if isinstance(job.member, Refused) else job.member.tool.name}
+            | ({"result": job.value} if job.error is None else {"error": job.error})
+            for job in jobs
+        ]
+    return CallResult(
+        call_id,
+        value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+        tuple(image for job in jobs for image in job.images),
+        failed=all(job.error is not None for job in jobs),
+    )
