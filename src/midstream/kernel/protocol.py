@@ -122,6 +122,9 @@ class Kernel(Protocol):
     async def variables(self) -> dict[str, str]:
         """Each name that the code has defined, with its shape."""
 
+    async def stash(self, text: str) -> str:
+        """Keep long text where code can read it. Returns a short expression that yields it."""
+
     async def save(self) -> "Saved":
         """Serialise the variables, inside the sandbox."""
 

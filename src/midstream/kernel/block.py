@@ -1,0 +1,216 @@
+"""The host's side of one block: its statements, their calls, and stopping them."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from midstream.kernel.frames import Frame, Garbage
+from midstream.kernel.link import Died, Link
+from midstream.kernel.protocol import Binding, Halt, Host, HostCall, Outcome, Raise, Source
+
+SIGNALS = 4
+SIGNAL_SECONDS = 0.5
+"""A statement is killed once it has ignored this many signals, this far apart."""
+MAX_CALLS_IN_FLIGHT = 4096
+CLOSED = {"kinds": ["RuntimeError"], "message": "The block that made this call has ended."}
+
+
+class Owner(Protocol):
+    """What a block needs of its kernel."""
+
+    running: list["PythonBlock"]
+    """The blocks that have a statement on the stack, outermost first."""
+
+    def starting(self, block: "PythonBlock") -> None: ...
+
+    def closed(self, block: "PythonBlock") -> None: ...
+
+
+class PythonBlock:
+    def __init__(
+        self, id: int, owner: Owner, link: Link, bindings: Sequence[Binding], host: Host
+    ) -> None:
+        self.id, self.host = id, host
+        self._owner, self._link = owner, link
+        self._overlapping = {binding.name for binding in bindings if binding.overlaps}
+        self.statement = ""
+        """The one that is running or ran last."""
+        self.death: asyncio.Future[Outcome] | None = None
+        self._statements = {""}
+        self._reply: asyncio.Future[Frame] | None = None
+        self._context = contextvars.copy_context()
+        self._pending: dict[int, asyncio.Task[None]] = {}
+        self._guesses: dict[int, HostCall] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._made: list[HostCall] = []
+        self._interrupted = self._pressing = self._closed = False
+        self._fault: Exception | None = None
+
+    def expect(self, source: Source) -> None:
+        if self._overlapping and not (self.death or self._closed):
+            self._statements.add(source.id)
+            self._link.send("expect", block=self.id, statement=source.id, text=source.text)
+
+    async def run(self, source: Source) -> Outcome:
+        self.statement = source.id
+        self._statements.add(source.id)
+        return await self._execute("run", statement=source.id, text=source.text, line=source.line)
+
+    async def finish(self) -> Outcome:
+        return await self._execute("finish")
+
+    def interrupt(self) -> None:
+        running = self._owner.running
+        if self not in running or self._interrupted:
+            return
+        self._interrupted = True
+        for inner in reversed(running[running.index(self) + 1 :]):
+            inner.interrupt()
+        self._press(now=True)
+        self._drop_calls({"stop": "interrupt"})
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            self.interrupt()
+            if self._reply and not self._reply.done():
+                await asyncio.wait([self._reply])
+        finally:
+            self._drop_calls(CLOSED)
+            if not self.death:
+                self._link.send("close", block=self.id)
+            self._owner.closed(self)
+        if self._tasks:  # So that what they record on cancellation comes before what follows.
+            await asyncio.wait(self._tasks, timeout=SIGNALS * SIGNAL_SECONDS)
+
+    def die(self, recovery: asyncio.Future[Outcome]) -> None:
+        self.death = self.death or recovery
+        self._drop_calls(CLOSED)
+
+    def deliver(self, action: Callable[[Host, str], None]) -> None:
+        """Give the host output. A fault of its own comes out of `run`."""
+        try:
+            action(self.host, self.statement)
+        except Exception as error:
+            self._fail(error)
+
+    def receive(self, frame: Frame) -> None:
+        id = frame["id"]
+        if frame["type"] == "call":
+            self._start(id, frame)
+        elif frame["type"] == "take" and id in self._guesses:
+            self._made.append(self._guesses.pop(id))
+        elif frame["type"] == "cancel":
+            self._guesses.pop(id, None)
+            if id in self._pending:
+                self._pending.pop(id).cancel()
+
+    async def _execute(self, command: str, **fields: Any) -> Outcome:
+        if not self.death and any(outer._interrupted for outer in self._owner.running):
+            return Outcome("interrupted")
+        frame = None
+        if not self.death:
+            self._interrupted = self._pressing = False
+            self._context = contextvars.copy_context()
+            self._owner.starting(self)
+            self._reply = self._link.request(command, block=self.id, **fields)
+            try:
+                frame = await asyncio.shield(self._reply)
+            except Died:
+                pass
+            except asyncio.CancelledError:
+                self.interrupt()
+                raise
+        calls, self._made = tuple(self._made), []
+        if self._fault:
+            fault, self._fault = self._fault, None
+            raise fault
+        if frame is None:
+            assert self.death
+            return replace(await asyncio.shield(self.death), calls=calls)
+        if self._interrupted and frame["status"] != "halted":
+            return Outcome("interrupted", frame["error"], calls=calls)
+        return Outcome(frame["status"], frame["error"], frame["shapes"], calls)
+
+    def _press(self, now: bool) -> None:
+        """Signal the running statement until it ends, and in the end kill it."""
+        reply = self._reply
+
+        def signal(left: int, now: bool) -> None:
+            if reply is None or reply.done():
+                return
+            if not left:
+                self._link.kill("The code would not stop when interrupted, so it was killed.")
+                return
+            if now and self._owner.running[-1:] == [self]:
+                self._link.tell("interrupt")
+            reply.get_loop().call_later(SIGNAL_SECONDS, signal, left - now, True)
+
+        if not self._pressing:
+            self._pressing = True
+            signal(SIGNALS, now)
+
+    def _start(self, id: int, frame: Frame) -> None:
+        early = frame["early"]
+        if (
+            id in self._pending
+            or frame["statement"] not in self._statements
+            or (early and frame["name"] not in self._overlapping)
+            or len(self._pending) + len(self._guesses) >= MAX_CALLS_IN_FLIGHT
+        ):
+            raise Garbage
+        if self._interrupted:
+            self._answer(id, {"stop": "interrupt"})
+            return
+        reentrant = frame["reentrant"] and not early and self in self._owner.running
+        call = HostCall(frame["name"], frame["arguments"], frame["statement"], early, reentrant)
+        if early:
+            self._guesses[id] = call
+        else:
+            self._made.append(call)
+        task = asyncio.create_task(self._call(id, call), context=self._context.copy())
+        self._pending[id] = task
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _call(self, id: int, call: HostCall) -> None:
+        answer: dict[str, Any]
+        try:
+            answer = {"value": await self.host.call(call)}
+        except Raise as error:
+            answer = {"kinds": error.kinds, "message": error.message}
+        except Halt:
+            answer = {"stop": "halt"}
+        except asyncio.CancelledError:
+            answer = {"kinds": ["RuntimeError"], "message": f"{call.name}() was cancelled."}
+        except Exception as error:
+            self._fail(error)
+            answer = {"stop": "interrupt"}
+        if self._pending.pop(id, None):
+            self._answer(id, answer)
+            if "stop" in answer and not call.early:
+                self._press(now=False)
+
+    def _answer(self, id: int, answer: dict[str, Any]) -> None:
+        if self.death:
+            return
+        try:
+            self._link.send("answer", id=id, **answer)
+        except (TypeError, ValueError, RecursionError) as error:
+            self._answer(
+                id, {"kinds": ["TypeError"], "message": f"The result is not JSON: {error}"}
+            )
+
+    def _drop_calls(self, answer: dict[str, Any]) -> None:
+        pending, self._pending = self._pending, {}
+        for id, task in pending.items():
+            task.cancel()
+            self._answer(id, answer)
+
+    def _fail(self, error: Exception) -> None:
+        self._fault = self._fault or error
+        self.interrupt()

@@ -1,0 +1,301 @@
+"""The Python kernel as the host sees it. See docs/kernel.md."""
+
+import asyncio
+import base64
+import binascii
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from midstream.errors import MidstreamError
+from midstream.kernel import recovery
+from midstream.kernel.block import CLOSED, PythonBlock
+from midstream.kernel.frames import PNG, Frame, Garbage
+from midstream.kernel.link import Died, Link
+from midstream.kernel.protocol import Binding, Block, Host, Kernel, Outcome, Saved
+from midstream.kernel.sandbox import Confinement, Sandbox, confine
+from midstream.limits import Limits
+from midstream.messages import Image
+from midstream.reply.pieces import Language
+
+HOUSEKEEPING_SECONDS = 120
+"""For a request that runs no statement, and so has no timeout of the loop's."""
+HELD_CHARS = 2**16
+EVERYTHING = "all variables"
+
+
+async def start_kernel(
+    workspace: Path, sandbox: Sandbox, limits: Limits, notify: Callable[[str], None]
+) -> Kernel:
+    """Start a confined interpreter. `notify` is told of slow steps, such as an installation."""
+    kernel = PythonKernel(await confine(sandbox, workspace, limits, notify), limits)
+    try:
+        await kernel.connect()
+    except BaseException:
+        await kernel.close()
+        raise
+    return kernel
+
+
+class PythonKernel:
+    _link: Link
+
+    def __init__(self, confinement: Confinement, limits: Limits) -> None:
+        self._confinement, self._limits = confinement, limits
+        self._blocks: dict[int, PythonBlock] = {}
+        self.running: list[PythonBlock] = []
+        self._latest: PythonBlock | None = None
+        self._ids, self._stashes = count(1), count(1)
+        self._held = ""
+        """What background work printed while no block was open."""
+        self._housekeeping = asyncio.Lock()
+        self._closed = False
+        # A state is a number that changes whenever the namespace may have.
+        self._state = self._state_before_block = 0
+        self._checkpointed: int | None = None
+        self._standby: recovery.Standby | None = None
+        self._obstacle = ""
+        self._saved, self._saved_state = Saved(b"", {}), 0
+        self._recovery: asyncio.Task[Outcome] | None = None
+        self._untold: asyncio.Task[Outcome] | None = None
+        """A loss between blocks, which the next block reports instead of running."""
+
+    async def connect(self) -> None:
+        self._link = await Link.start(self._confinement, self._limits, self._receive, self._died)
+
+    async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block:
+        if language != "python":
+            raise MidstreamError(f"This kernel runs Python, not {language}.")
+        await self.checkpoint()
+        await self._recovered()
+        if not self._blocks:
+            self._state_before_block = self._state
+        block = PythonBlock(next(self._ids), self, self._link, bindings, host)
+        block.death, self._untold = self._untold, None
+        if not block.death:
+            self._blocks[block.id] = block
+            self._link.send("open", block=block.id, bindings=[asdict(item) for item in bindings])
+        return block
+
+    async def checkpoint(self) -> None:
+        if self._blocks:  # A role's block falls with its caller's.
+            return
+        async with self._housekeeping:
+            await self._recovered()
+            if self._blocks or self._checkpointed == self._state:
+                return
+            with suppress(Died):
+                await self._fork()
+                if not self._standby:
+                    await self._save()
+                self._checkpointed = self._state
+
+    async def variables(self) -> dict[str, str]:
+        for _ in range(2):
+            await self._recovered()
+            with suppress(Died):
+                return dict((await self._ask("variables"))["shapes"])
+        return {}
+
+    async def stash(self, text: str) -> str:
+        await self._recovered()
+        key = next(self._stashes)
+        self._link.send("stash", key=key, text=text)
+        self._checkpointed = None
+        return f"_output[{key}]"
+
+    async def save(self) -> Saved:
+        if self._saved_state != self._state:
+            await self.checkpoint()  # Pickling runs the code's own methods, which may crash.
+        async with self._housekeeping:
+            await self._recovered()
+            try:
+                await self._save()
+            except Died:
+                why = "the interpreter died while saving them, so an older copy stands"
+                return Saved(self._saved.data, {EVERYTHING: why})
+            return self._saved
+
+    async def load(self, data: bytes) -> dict[str, str]:
+        if not data:
+            return {}
+        if self._state:
+            await self.checkpoint()
+        async with self._housekeeping:
+            await self._recovered()
+            try:
+                lost = await self._load(data)
+            except Died:
+                return {EVERYTHING: "the interpreter died while loading them"}
+            fresh, self._state = self._state == 0, next(self._ids)
+            if fresh:
+                self._saved, self._saved_state = Saved(data, lost), self._state
+            return lost
+
+    async def close(self) -> None:
+        self._closed = True
+        closed: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        closed.set_result(Outcome("died", "The kernel was closed."))
+        for block in self._blocks.values():
+            block.die(closed)
+        try:
+            if self._recovery:
+                await asyncio.wait([self._recovery])
+            if hasattr(self, "_link"):
+                await self._link.close()
+        finally:
+            await self._confinement.close()
+
+    def starting(self, block: PythonBlock) -> None:
+        self._state = next(self._ids)
+        self.running.append(block)
+        self._latest = block
+        if self._held:
+            held, self._held = self._held, ""
+            self._print(held)
+
+    def closed(self, block: PythonBlock) -> None:
+        self._blocks.pop(block.id, None)
+        if self._latest is block:
+            self._latest = None
+
+    def _receive(self, frame: Frame) -> None:
+        if frame["type"] == "output":
+            self._print(frame["text"])
+        elif frame["type"] == "image":
+            self._show(frame["data"], frame["path"])
+        elif frame["type"] == "reply":
+            self._replied(frame)
+        elif frame["type"] != "call":
+            for block in self._blocks.values():
+                block.receive(frame)
+        elif frame["block"] in self._blocks:
+            self._blocks[frame["block"]].receive(frame)
+        else:
+            self._link.send("answer", id=frame["id"], **CLOSED)
+
+    def _replied(self, frame: Frame) -> None:
+        """What must happen before the next frame is read, or even if the asker was cancelled."""
+        if frame["command"] in ("run", "finish") and self.running:
+            if breach := self._confinement.breach:
+                self._confinement.breach = None
+                self._print(f"\n[{breach} A process was killed.]\n")
+            self.running.pop()
+        elif frame["command"] == "checkpoint":
+            self._link.tell(f"standby {frame['standby']}")
+            self._obstacle = frame["obstacle"]
+            self._standby = None
+            if frame["standby"]:
+                self._standby = recovery.Standby(self._state, frame["connections"])
+
+    def _audience(self) -> PythonBlock | None:
+        return self.running[-1] if self.running else self._latest
+
+    def _print(self, text: str) -> None:
+        if block := self._audience():
+            block.deliver(lambda host, statement: host.output(statement, text))
+        else:
+            self._held = (self._held + text)[-HELD_CHARS:]
+
+    def _show(self, data: str, path: str | None) -> None:
+        if not data.startswith(PNG) or not (path is None or is_inside(path)):
+            raise Garbage
+        decode(data)
+        if block := self._audience():
+            image = Image("image/png", data)
+            block.deliver(lambda host, statement: host.image(statement, image, path))
+
+    async def _ask(self, command: str, **fields: Any) -> Frame:
+        link = self._link
+        reply = link.request(command, **fields)
+        while not (await asyncio.wait([reply], timeout=HOUSEKEEPING_SECONDS))[0]:
+            if not self.running:
+                link.kill("The interpreter stopped answering, so it was killed.")
+        return reply.result()
+
+    async def _fork(self) -> None:
+        if self._link.adopts:
+            await self._ask("checkpoint")
+        else:
+            self._obstacle = "this system cannot hand over to a forked process"
+
+    async def _save(self) -> None:
+        if self._saved_state != self._state:
+            state, frame = self._state, await self._ask("save")
+            try:
+                self._saved = Saved(decode(frame["data"]), frame["lost"])
+            except Garbage:
+                raise Died from None
+            self._saved_state = state
+
+    async def _load(self, data: bytes) -> dict[str, str]:
+        return dict((await self._ask("load", data=base64.b64encode(data).decode()))["lost"])
+
+    async def _recovered(self) -> None:
+        while self._recovery and not self._closed:
+            task = self._recovery
+            await asyncio.wait([task])
+            if self._recovery is task:
+                self._recovery = None
+                task.result()
+        if self._closed:
+            raise MidstreamError("This kernel is closed.")
+        if self._link.lost:  # An earlier restart failed.
+            await self.connect()
+
+    def _died(self, cause: str, has_standby: bool) -> None:
+        if self._closed:
+            return
+        cause = " ".join(filter(None, [cause, self._confinement.breach]))
+        self._confinement.breach = None
+        standby = self._standby if has_standby else None
+        blocks = list(self._blocks.values())
+        self._standby = self._checkpointed = self._latest = None
+        self._blocks, self.running = {}, []
+        self._link.tell("revive")
+        if self._recovery and not self._recovery.done():
+            return  # It was loading, and will see the death for itself.
+        self._recovery = asyncio.create_task(self._recover(cause, standby, bool(blocks)))
+        for block in blocks:
+            block.die(self._recovery)
+        kept = standby.state if standby else None if self._state else 0
+        if not blocks and kept != self._state:
+            self._untold = self._recovery
+
+    async def _recover(self, cause: str, standby: recovery.Standby | None, during: bool) -> Outcome:
+        block = "this block" if during else "the previous block"
+        if not during:
+            cause = f"Before this block could run, the kernel died. {cause}"
+        if standby:
+            self._state = standby.state
+            return Outcome("died", cause, recovery=recovery.from_standby(standby, block))
+        times = {self._state_before_block: f"before {block}", self._state: "just before it died"}
+        when = times.get(self._saved_state, "earlier: what later blocks changed is gone")
+        obstacle = "" if self._link.lost else self._obstacle
+        self._state = 0
+        if self._link.lost:
+            await self._link.close()
+            await self.connect()
+        with suppress(Died):
+            if self._saved.data:
+                lost = self._saved.lost | await self._load(self._saved.data)
+                self._state = self._saved_state
+                return Outcome("died", cause, recovery=recovery.from_saved(when, lost, obstacle))
+        self._saved, self._saved_state = Saved(b"", {}), 0
+        return Outcome("died", cause, recovery=recovery.NOTHING)
+
+
+def is_inside(path: str) -> bool:
+    """Whether a path from the kernel is printable, and relative to the workspace as written."""
+    pure = PurePosixPath(path)
+    return len(path) < 4096 and path.isprintable() and not (pure.root or ".." in pure.parts)
+
+
+def decode(text: str) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except (binascii.Error, ValueError):
+        raise Garbage from None

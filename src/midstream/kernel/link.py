@@ -1,0 +1,231 @@
+"""The host's end of one supervisor process: starts it, and trades lines with it."""
+
+import asyncio
+import json
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+from midstream.errors import MidstreamError
+from midstream.kernel import frames
+from midstream.kernel.frames import Frame, Garbage
+from midstream.kernel.sandbox import Confinement
+from midstream.limits import Limits
+
+WORKER = Path(__file__).with_name("worker")
+SAVE_BYTES = 96_000_000
+"""The most that saved variables come to, in base64."""
+START_SECONDS = 120
+"""A launcher may have an image to fetch."""
+SILENCE_SECONDS = 5
+
+
+class Died(Exception):
+    """The worker died before it replied."""
+
+
+@cache
+def sources() -> dict[str, str]:
+    """The worker's modules, and cloudpickle's for an interpreter that lacks it."""
+    spec = find_spec("cloudpickle")
+    assert spec and spec.origin
+    folders = {"midstream_worker": WORKER, "cloudpickle": Path(spec.origin).parent}
+    return {
+        f"{package}.{path.stem}".removesuffix(".__init__"): path.read_text("utf-8")
+        for package, folder in folders.items()
+        for path in folder.glob("*.py")
+    }
+
+
+def ending(code: int | None) -> str:
+    if code is None or code >= 0:
+        return f"The interpreter exited with code {code}."
+    with suppress(ValueError):
+        name = signal.Signals(-code).name
+        return f"The interpreter {'was killed' if name == 'SIGKILL' else 'crashed'} ({name})."
+    return f"The interpreter was stopped by signal {-code}."
+
+
+class Link:
+    """`on_death` is told the cause, and whether a standby survives."""
+
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        call_bytes: int,
+        on_frame: Callable[[Frame], None],
+        on_death: Callable[[str, bool], None],
+    ) -> None:
+        self._process, self._call_bytes = process, call_bytes
+        self._on_frame, self._on_death = on_frame, on_death
+        self._requests: dict[int, tuple[str, asyncio.Future[Frame]]] = {}
+        self._ids = count()
+        self._killing: tuple[str, asyncio.TimerHandle] | None = None
+        self._errors = b""
+        self._ready = asyncio.Event()
+        self.adopts = False
+        """Whether the supervisor can promote a standby."""
+        self.lost = False
+        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._read_errors())]
+
+    @classmethod
+    async def start(
+        cls,
+        confinement: Confinement,
+        limits: Limits,
+        on_frame: Callable[[Frame], None],
+        on_death: Callable[[str, bool], None],
+    ) -> Self:
+        process = await confinement.spawn(["-u", "-c", sources()["midstream_worker.bootstrap"]])
+        call_bytes = int(min(max(limits.tool_result_mb + 1, 16), 2000) * 2**20)
+        link = cls(process, call_bytes, on_frame, lambda *_: None)
+        setup = {
+            "sources": sources(),
+            "call_bytes": call_bytes,
+            "frame_bytes": max(call_bytes, SAVE_BYTES),
+            "output_bytes": int(min(max(4 * limits.output_chars, 2**16), 2**22)),
+        }
+        link._write(json.dumps(setup).encode())
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                await link._ready.wait()  # The bootstrap would read on past its own line.
+                await link.request("ping")
+        except (Died, TimeoutError):
+            await asyncio.wait(link._tasks, timeout=1)
+            await link.close()
+            why = link._errors.decode(errors="replace").strip().rpartition("\n")[2][:300]
+            raise MidstreamError(
+                f"The kernel did not start in {confinement.python}: {why or 'no answer'!r}."
+                " It needs Python 3.9 or newer on Linux or macOS. Name one with --python."
+            ) from None
+        except BaseException:
+            await link.close()
+            raise
+        link._on_death = on_death
+        return link
+
+    def tell(self, verb: str) -> None:
+        """Send the supervisor a command."""
+        self._write(verb.encode())
+
+    def send(self, type: str, **fields: Any) -> None:
+        """Send the worker a message that needs no reply."""
+        self._write(b"send " + json.dumps({"type": type, **fields}).encode())
+
+    def request(self, type: str, **fields: Any) -> asyncio.Future[Frame]:
+        reply: asyncio.Future[Frame] = asyncio.get_running_loop().create_future()
+        reply.add_done_callback(lambda _: reply.cancelled() or reply.exception())
+        if self.lost:
+            reply.set_exception(Died())
+        else:
+            request = next(self._ids)
+            self._requests[request] = (type, reply)
+            self.send(type, request=request, **fields)
+        return reply
+
+    def kill(self, cause: str) -> None:
+        """Have the worker killed, and believe nothing more that it says."""
+        if not (self._killing or self.lost):
+            timer = asyncio.get_running_loop().call_later(SILENCE_SECONDS, self._lose, cause)
+            self._killing = (cause, timer)
+            self.tell("kill")
+
+    async def close(self) -> None:
+        self._on_death = lambda *_: None
+        self._lose("")
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+
+    def _write(self, line: bytes) -> None:
+        assert self._process.stdin
+        if not (self.lost or self._process.stdin.is_closing()):
+            self._process.stdin.write(line + b"\n")
+
+    async def _read_errors(self) -> None:
+        assert self._process.stderr
+        while data := await self._process.stderr.read(2**16):
+            self._errors = (self._errors + data)[-2000:]
+
+    async def _read(self) -> None:
+        assert self._process.stdout
+        buffer = bytearray()
+        try:
+            while not self.lost and (data := await self._process.stdout.read(2**20)):
+                buffer += data
+                if b"\n" in data:
+                    *lines, buffer[:] = bytes(buffer).split(b"\n")
+                    for line in lines:
+                        self._take(line)
+                elif len(buffer) > max(self._call_bytes, SAVE_BYTES) + 1:
+                    raise Garbage
+        except Garbage:
+            self._lose("The kernel sent data that made no sense, and was stopped.")
+        finally:
+            self._lose("The kernel's process ended.")
+
+    def _take(self, line: bytes) -> None:
+        if self.lost:
+            return
+        if line[:1] == b"S" and len(line) <= 2 * self._call_bytes:
+            self._from_supervisor(frames.read(line[1:], frames.SUPERVISOR))
+        elif line[:1] != b"W":
+            raise Garbage
+        elif not self._killing:
+            try:
+                self._from_worker(line[1:])
+            except Garbage:
+                self.kill("The code wrote to the kernel's own channel, so it was stopped.")
+
+    def _from_supervisor(self, frame: Frame) -> None:
+        if frame["type"] == "ready":
+            self.adopts = frame["adopts"]
+            self._ready.set()
+        elif frame["type"] == "died":
+            self._end(ending(frame["code"]), frame["standby"])
+        else:
+            self._errors = frame["text"][-2000:].encode()
+            self._on_frame(frame)
+
+    def _from_worker(self, line: bytes) -> None:
+        if len(line) > self._call_bytes and all(r[0] != "save" for r in self._requests.values()):
+            raise Garbage
+        frame = frames.read(line, frames.WORKER)
+        if frame["type"] != "reply":
+            self._on_frame(frame)
+            return
+        if frame["request"] not in self._requests:
+            raise Garbage
+        command, reply = self._requests[frame["request"]]
+        frames.check_reply(frame, command)
+        del self._requests[frame["request"]]
+        self._on_frame(frame | {"command": command})
+        if not reply.done():
+            reply.set_result(frame)
+
+    def _lose(self, cause: str) -> None:
+        if self.lost:
+            return
+        self.lost = True
+        self._ready.set()
+        assert self._process.stdin
+        self._process.stdin.close()
+        if cause:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+        self._end(cause, False)
+
+    def _end(self, cause: str, standby: bool) -> None:
+        if self._killing:
+            (cause, timer), self._killing = self._killing, None
+            timer.cancel()
+        requests, self._requests = self._requests, {}
+        self._on_death(cause, standby)
+        for _, reply in requests.values():
+            if not reply.done():
+                reply.set_exception(Died())

@@ -1,0 +1,180 @@
+"""Starts read-only calls before the code reaches them, and hands them over when it does.
+
+The forecast covers only code that is certain to run next and that has no effects. So a call that
+it starts is made for real before anything could change its result.
+"""
+
+from __future__ import annotations
+
+import sys
+from json import dumps, loads
+
+from .cells import parse
+from .channel import Call, Channel
+from .proxies import bind
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ast import Module
+    from typing import Any, Callable
+
+    from .values import Snapshot
+
+    Key = tuple[str, str, str]
+    """A statement's id, a tool's name, and its arguments as JSON."""
+
+MAX_IN_FLIGHT = 16
+MAX_UNTAKEN = 64
+MAX_CALLS = 1000
+"""Real calls in one statement, after which it goes on without look-ahead."""
+MAX_STEPS = 500_000
+"""Spent on forecasts while one statement runs."""
+MAX_VALUE_BYTES = 1_000_000
+"""Arguments or a result that a forecast works with."""
+
+
+class LookAhead:
+    def __init__(
+        self, channel: Channel, block: int, namespace: dict[str, Any], tools: dict[str, Any]
+    ) -> None:
+        self.channel, self.block, self.namespace = channel, block, namespace
+        self.tools = {name: tool for name, tool in tools.items() if tool.binding["overlaps"]}
+        self.queue: dict[str, str] = {}
+        """The text of the running statement and of those after it, by id."""
+        self.trees: dict[str, Module] = {}
+        self.calls: dict[Key, list[Call]] = {}
+        """The n-th call in a list serves the n-th time that its statement asks the same."""
+        self.taken: dict[Key, int] = {}
+        self.untaken: set[Call] = set()
+        self.wanted: list[tuple[Key, int]] = []
+        self.awaited: list[Call] = []
+        """The calls whose results would take the forecast further."""
+        self.blind = self.stale = False
+        self.snapshot: Snapshot | None = None
+        self.running = ""
+        self.steps = self.made = 0
+
+    def expect(self, statement: str, text: str) -> None:
+        self.queue[statement] = text
+        self.stale = True
+
+    def begin(self, statement: str, text: str) -> None:
+        if (
+            next(iter(self.queue), statement) != statement
+            or self.queue.get(statement, text) != text
+        ):
+            self.drop()
+            self.queue.pop(statement, None)
+            self.trees.clear()
+        self.queue = {statement: text, **self.queue}
+        self.running, self.steps, self.made, self.stale = statement, MAX_STEPS, 0, True
+        if any(name in text for name in self.tools) and sys.stdout is sys.__stdout__:
+            from .values import Snapshot
+
+            if tree := self.tree(statement):
+                self.snapshot = Snapshot(self.namespace, tree)
+
+    def end(self, failed: bool) -> None:
+        self.drop(None if failed else self.running)
+        self.queue.pop(self.running, None)
+        self.trees.pop(self.running, None)
+
+    def drop(self, statement: str | None = None) -> None:
+        """Stop forecasting, and cancel the guesses for one statement or for all."""
+        self.snapshot = None
+        self.wanted, self.awaited = [], []
+        for key in [key for key in self.calls if statement in (None, key[0])]:
+            self.taken.pop(key, None)
+            for call in self.untaken.intersection(self.calls.pop(key)):
+                self.untaken.remove(call)
+                self.channel.cancel(call)
+
+    def take(self, name: str, arguments: dict[str, Any], start: Callable[[], Call]) -> Call:
+        """The early call that matches a real one, or else the real one, started now."""
+        self.made += 1
+        if name not in self.tools or self.made > MAX_CALLS:
+            self.drop()
+        if self.snapshot is None:
+            return start()
+        key = (self.running, name, dumps(arguments))
+        calls, index = self.calls.setdefault(key, []), self.taken.get(key, 0)
+        if index < len(calls):
+            self.untaken.remove(calls[index])
+            self.channel.send(type="take", id=calls[index].id)
+        else:
+            calls.append(start())
+        self.taken[key] = index + 1
+        return calls[index]
+
+    def advance(self) -> None:
+        """Called while a real call waits, whenever something has arrived."""
+        if self.snapshot and (self.stale or any(call.answer for call in self.awaited)):
+            self.forecast(self.snapshot)
+        while self.wanted:
+            key, index = self.wanted[0]
+            calls = self.calls.setdefault(key, [])
+            if index >= len(calls):
+                if len(self.channel.calls) >= MAX_IN_FLIGHT or len(self.untaken) >= MAX_UNTAKEN:
+                    return
+                calls.append(self.guess(*key))
+            del self.wanted[0]
+            if self.blind:
+                self.awaited.append(calls[index])
+
+    def guess(self, statement: str, name: str, arguments: str) -> Call:
+        call = self.channel.start(
+            block=self.block,
+            statement=statement,
+            name=name,
+            arguments=loads(arguments),
+            early=True,
+            reentrant=False,
+        )
+        self.untaken.add(call)
+        return call
+
+    def forecast(self, snapshot: Snapshot) -> None:
+        from .forecast import Forecast
+        from .values import UNKNOWN, Stop
+
+        counts: dict[Key, int] = {}
+        wanted: list[tuple[Key, int]] = []
+
+        def call(name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
+            key = (statement, name, dumps(bind(self.tools[name].binding, args, keywords)))
+            index = counts[key] = counts.get(key, -1) + 1
+            made = self.calls.get(key, [])[index : index + 1]
+            if len(key[2]) > MAX_VALUE_BYTES:
+                raise Stop
+            if not made or not made[0].answer:
+                wanted.append((key, index))
+                return UNKNOWN
+            if "value" not in made[0].answer:
+                raise Stop
+            if len(made[0].line) > MAX_VALUE_BYTES:
+                return UNKNOWN
+            forecast.spend(len(made[0].line) // 200)
+            return loads(made[0].line)["value"]
+
+        forecast = Forecast(snapshot, self.tools, call, self.steps)
+        try:
+            for statement in self.queue:
+                tree = self.tree(statement)
+                if tree is None:
+                    break
+                forecast.execute_all(tree.body)
+        except Exception:
+            pass  # It is a barrier, or an error that the real code will meet too.
+        self.steps, self.stale = forecast.steps, False
+        if self.steps > 0 or wanted:
+            self.wanted, self.awaited, self.blind = wanted, [], forecast.blind
+
+    def tree(self, statement: str) -> Module | None:
+        if statement not in self.trees:
+            try:
+                tree = parse(self.queue[statement])
+                compile(tree, "<statement>", "exec")  # Some errors are found only now.
+            except (SyntaxError, ValueError, RecursionError, MemoryError):
+                return None
+            self.trees[statement] = tree
+        return self.trees[statement]

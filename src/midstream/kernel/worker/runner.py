@@ -1,0 +1,255 @@
+"""The worker: runs the host's commands on one namespace, all on the main thread."""
+
+from __future__ import annotations
+
+import _thread
+import builtins
+import os
+import signal
+import sys
+from threading import current_thread, main_thread
+from types import ModuleType
+
+from . import environment, proxies
+from .cells import Cell
+from .channel import Call, Channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from .lookahead import LookAhead
+
+STASH_ENTRIES = 20
+STASH_CHARS = 32_000_000
+
+
+class Halted(BaseException):
+    """Ends a statement for the host."""
+
+
+class Block:
+    def __init__(self, id: int) -> None:
+        self.id = id
+        self.cell = Cell()
+        self.tools: dict[str, Any] = {}
+        self.ahead: LookAhead | None = None
+        self.statement = ""
+        """The one that is running or ran last, to which a background thread's calls belong."""
+        self.halted = False
+
+
+class Runner:
+    def __init__(self, channel: Channel, wake: int) -> None:
+        self.channel, self.wake = channel, wake
+        self.pid = os.getpid()
+        self.standby = 0
+        self.blocks: dict[int, Block] = {}
+        self.block: Block | None = None
+        """The block whose tools the code sees."""
+        self.exposed = False
+        """Whether the main thread is in the model's code. Ours must not stop halfway."""
+        self.stashed: dict[int, str] = {}
+        self.builtins: dict[str, Any] = {**vars(builtins), "_output": self.stashed}
+        sys.modules["__main__"] = module = ModuleType("__main__")
+        self.namespace = vars(module)
+        self.namespace["__builtins__"] = self.builtins
+        signal.signal(signal.SIGINT, self.on_interrupt)
+        environment.prepare(self.show_image)
+
+    def serve(self) -> None:
+        while True:
+            self.channel.wait(lambda: self.channel.commands)
+            self.obey()
+
+    def obey(self) -> None:
+        command = self.channel.commands.popleft()
+        request = command.pop("request", None)
+        result = getattr(self, "do_" + command.pop("type"))(**command)
+        if request is not None and result is not None:
+            self.channel.send(type="reply", request=request, **result)
+
+    def do_open(self, block: int, bindings: list[dict[str, Any]]) -> None:
+        opened = self.blocks[block] = Block(block)
+        opened.tools = {item["name"]: proxies.make(item, self.call, block) for item in bindings}
+        if any(item["overlaps"] for item in bindings):
+            from .lookahead import LookAhead
+
+            opened.ahead = LookAhead(self.channel, block, self.namespace, opened.tools)
+
+    def do_expect(self, block: int, statement: str, text: str) -> None:
+        if ahead := self.blocks[block].ahead:
+            ahead.expect(statement, text)
+
+    def do_run(self, block: int, statement: str, text: str, line: int) -> dict[str, Any]:
+        running = self.blocks[block]
+        running.statement = statement
+        if running.ahead:
+            running.ahead.begin(statement, text)
+        outcome = self.attempt(running, text, lambda: running.cell.run(text, line, self.namespace))
+        if running.ahead:
+            running.ahead.end(failed=outcome["status"] != "done")
+        return outcome
+
+    def do_finish(self, block: int) -> dict[str, Any]:
+        return self.attempt(self.blocks[block], "", self.blocks[block].cell.show)
+
+    def do_close(self, block: int) -> None:
+        closed = self.blocks.pop(block)
+        if closed.ahead:
+            closed.ahead.end(failed=True)
+        if self.block is closed:
+            self.enter(None)
+
+    def do_ping(self) -> dict[str, Any]:
+        return {}
+
+    def do_stash(self, key: int, text: str) -> None:
+        self.stashed[key] = text
+        while len(self.stashed) > STASH_ENTRIES or (
+            len(self.stashed) > 1 and sum(map(len, self.stashed.values())) > STASH_CHARS
+        ):
+            del self.stashed[next(iter(self.stashed))]
+
+    def do_variables(self) -> dict[str, Any]:
+        from .shapes import shape, variables
+
+        return {"shapes": {name: shape(value) for name, value in variables(self.namespace).items()}}
+
+    def do_checkpoint(self) -> dict[str, Any] | None:
+        from . import standby
+
+        reply = standby.replace(self.standby, self.wake, self.channel)
+        # The standby itself, once woken, owes no reply: the worker that forked it gave that.
+        self.standby, self.pid = reply["standby"] if reply else 0, os.getpid()
+        return reply
+
+    def do_save(self) -> dict[str, Any]:
+        from .saving import save
+
+        return save(self.namespace)
+
+    def do_load(self, data: str) -> dict[str, Any]:
+        from .saving import load
+
+        return {"lost": load(data, self.namespace, self.call)}
+
+    def enter(self, block: Block | None) -> None:
+        """Swap the tools that the code sees."""
+        if block is self.block:
+            return
+        for name in self.block.tools if self.block else ():
+            self.builtins.pop(name, None)
+            if hasattr(builtins, name):
+                self.builtins[name] = getattr(builtins, name)
+        self.builtins.update(block.tools if block else {})
+        self.block = block
+
+    def attempt(self, block: Block, text: str, action: Callable[[], None]) -> dict[str, Any]:
+        self.enter(block)
+        block.halted = False
+        signal.signal(signal.SIGINT, self.on_interrupt)
+        try:
+            try:
+                self.exposed = True
+                action()
+            finally:
+                self.exposed = False
+        except BaseException as error:
+            self.exposed = False
+            outcome = {"status": "halted"} if block.halted else self.explain(error, block, text)
+        else:
+            outcome = {"status": "halted" if block.halted else "done"}
+        if os.getpid() != self.pid:
+            os._exit(0)  # A child that the code forked has run off the end of the statement.
+        if "__del__" in vars(Halted):
+            del Halted.__del__  # type: ignore[attr-defined]
+        environment.mend_streams()
+        return outcome
+
+    def explain(self, error: BaseException, block: Block, text: str) -> dict[str, Any]:
+        from .shapes import involved
+        from .tracebacks import describe
+
+        return {
+            "status": "failed",
+            "error": describe(error, block.cell.filename),
+            "shapes": involved(error, text, self.namespace, block.tools),
+        }
+
+    def on_interrupt(self, *_: object) -> None:
+        if self.exposed:
+            raise Halted if self.block and self.block.halted else KeyboardInterrupt
+
+    def shielded(self, action: Callable[[], Any]) -> Any:
+        """Talk to the host from the model's code. The host ends any wait that it interrupts."""
+        if os.getpid() != self.pid:
+            raise RuntimeError("Tools cannot be called from a child process. Use threads.")
+        if current_thread() is not main_thread():
+            return action()
+        exposed, self.exposed = self.exposed, False
+        try:
+            return action()
+        finally:
+            self.exposed = exposed
+
+    def show_image(self, data: str, path: str | None) -> None:
+        self.shielded(lambda: self.channel.send(type="image", data=data, path=path))
+
+    def call(self, name: str, arguments: dict[str, Any], home: int | None) -> Any:
+        """Call a tool for its proxy, which was made for the block `home`."""
+        main = current_thread() is main_thread()
+        block = self.block if main or home is None else self.blocks.get(home, self.block)
+        if block is None or not (self.exposed or not main):
+            raise RuntimeError(f"{name}() can only be called while a block is running.")
+        if block.halted:
+            raise Halted
+        answer = self.shielded(lambda: self.ask(block, name, arguments, main))
+        if "value" in answer:
+            return answer["value"]
+        if "kinds" in answer:
+            raise proxies.exception(answer["kinds"], answer["message"])
+        if answer["stop"] == "interrupt":
+            raise KeyboardInterrupt
+        block.halted = True
+        # Code that swallows the exception drops it, and is interrupted there and then.
+        Halted.__del__ = _thread.interrupt_main  # type: ignore[attr-defined]
+        raise Halted
+
+    def ask(self, block: Block, name: str, arguments: dict[str, Any], main: bool) -> dict[str, Any]:
+        def start() -> Call:
+            return self.channel.start(
+                block=block.id,
+                statement=block.statement,
+                name=name,
+                arguments=arguments,
+                early=False,
+                reentrant=main,
+            )
+
+        if not main:
+            call = start()
+            self.channel.wait(lambda: call.answer)
+            return call.answer
+        call = block.ahead.take(name, arguments, start) if block.ahead else start()
+        try:
+            self.serve_until(call, block)
+        finally:
+            self.enter(self.blocks.get(block.id))
+            if not call.answer:
+                self.channel.cancel(call)
+        return call.answer
+
+    def serve_until(self, call: Call, block: Block) -> None:
+        """While a call waits, run the blocks of a role, and start later calls early."""
+        channel = self.channel
+        while True:
+            channel.poll()
+            while channel.commands:
+                self.obey()
+            answers = channel.answers
+            if block.ahead:
+                block.ahead.advance()
+            if call.answer and not channel.commands:
+                return
+            channel.wait(lambda: channel.commands or call.answer or channel.answers != answers)  # noqa: B023
