@@ -1,0 +1,103 @@
+"""One connection to a log, which all of a process's conversations share."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from midstream.errors import MidstreamError
+from midstream.store.migrations import is_current, migrate
+from midstream.store.private import locked, make_private, storing
+
+_LONGEST_WAIT = 0.2
+_MOST_WAITING_CHARS = 1_000_000
+_opening = threading.Lock()
+
+
+class Write(NamedTuple):
+    conversation: str
+    statement: str
+    values: Sequence[Any]
+
+
+class Database:
+    """Writes wait in one queue, in order, and each commit takes them all."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = path.parent
+        self._mutex = threading.RLock()
+        self._waiting: list[Write] = []
+        self._waiting_chars = 0
+        self._timer: threading.Timer | None = None
+        self._connection = connection = sqlite3.connect(
+            path, timeout=30, isolation_level=None, check_same_thread=False
+        )
+        if not is_current(connection):
+            # SQLite does not wait its turn to switch to WAL.
+            with locked(make_private(self.folder / "locks") / "migration"):
+                connection.execute("PRAGMA journal_mode = WAL")
+                migrate(connection)
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA secure_delete = ON")
+        connection.create_function("casefold", 1, lambda text: str(text).casefold())
+
+    def queue(self, writes: Sequence[Write], chars: int) -> None:
+        """Commits soon. A failure shows at the next commit, and the writes stay queued."""
+        with self._mutex:
+            if self._waiting_chars > _MOST_WAITING_CHARS:
+                self.commit()
+            self._waiting += writes
+            self._waiting_chars += chars
+            if not self._timer:
+                self._timer = threading.Timer(_LONGEST_WAIT, self._commit_late)
+                self._timer.start()
+
+    def commit(self, writes: Sequence[Write] = ()) -> None:
+        """Commits the queue and then `writes`. If it fails, only `writes` are dropped."""
+        with self._mutex:
+            if not (self._waiting or writes):
+                return
+            with storing(self.folder), self._connection as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                is_current(connection)  # Raises if a newer Midstream has migrated it since.
+                for _, statement, values in (*self._waiting, *writes):
+                    connection.execute(statement, values)
+            self._waiting.clear()
+            self._waiting_chars = 0
+
+    def forget(self, conversation: str) -> None:
+        """Drops what a conversation has waiting."""
+        with self._mutex:
+            self._waiting = [write for write in self._waiting if write.conversation != conversation]
+            self._waiting_chars *= bool(self._waiting)
+
+    def query(self, statement: str, *values: Any) -> list[Any]:
+        with self._mutex, storing(self.folder):
+            with suppress(MidstreamError):  # A log that cannot be written can still be read.
+                self.commit()
+            return self._connection.execute(statement, values).fetchall()
+
+    def _commit_late(self) -> None:
+        with self._mutex, suppress(MidstreamError):
+            self._timer = None
+            self.commit()
+
+
+def connect(folder: Path) -> Database:
+    path = folder / "log.db"
+    with _opening, storing(folder):
+        # Created here for its mode, which SQLite copies to the files beside it.
+        if not path.exists():
+            make_private(folder)
+            path.touch(0o600)
+        return _shared(path, path.stat().st_ino, os.getpid())
+
+
+@lru_cache(maxsize=4)
+def _shared(path: Path, inode: int, process: int) -> Database:
+    """A connection is of no use once its file is replaced, or in a forked child."""
+    return Database(path)

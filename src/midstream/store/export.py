@@ -1,0 +1,212 @@
+"""A conversation's events as JSON Lines, Markdown or a notebook. Each takes `Log.events(id)`."""
+
+import json
+import keyword
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from midstream import events
+from midstream.events import Event
+
+Events = Iterable[tuple[int, Event]]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# What could make HTML, a link, an image, a fence, maths or a heading. Emphasis and lists stay.
+_MARKUP = re.compile(r"[\\`<\[&~$#]|^[ \t]*(?=[=-]+[ \t]*$)", re.MULTILINE)
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b", re.MULTILINE)
+_REPLAY = """\
+# Tools ran outside the kernel. Here each one gives back what it returned then.
+def _replayed(calls):
+    def tool(*values, **named):
+        def fits(call):
+            given = call["arguments"]
+            leading = list(given.values())[: len(values)]
+            return list(values) == leading and all(given.get(k) == v for k, v in named.items())
+
+        # Arguments were logged as JSON, so not all compare equal. Then the order decides.
+        call = next(filter(fits, calls), calls[0])
+        calls.remove(call)
+        calls.append(call)
+        if call["failed"]:
+            raise RuntimeError(call["result"])
+        return call["result"]
+
+    return tool
+
+
+def final_answer(value):
+    return value
+"""
+
+
+def to_jsonl(log: Events) -> str:
+    return "".join(json.dumps({"sequence": n, **event.to_dict()}) + "\n" for n, event in log)
+
+
+def to_markdown(log: Events) -> str:
+    parts = (item if isinstance(item, str) else item.as_markdown() for item in _Story(log).items)
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def to_notebook(log: Events) -> str:
+    """Only statements that ran become code. Tool calls are replayed from the log."""
+    story = _Story(log)
+    names = (name for name in story.calls if name.isidentifier() and not keyword.iskeyword(name))
+    tools = [f"{name} = _replayed({story.calls[name]!r})" for name in names]
+    cells = [_code_cell("\n\n".join([_REPLAY, *tools]).rstrip())]
+    for item in story.items:
+        if isinstance(item, _Run) and item.is_repeatable():
+            magic = "%%bash\n" if item.language == "shell" else ""
+            tags = ["raises-exception"] if item.status == "failed" else []
+            cells.append(_code_cell(magic + "\n".join(item.sources), item.shown(), tags))
+        elif text := item if isinstance(item, str) else item.as_markdown():
+            cells.append({"cell_type": "markdown", "metadata": {}, "source": text})
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    notebook = {
+        "cells": [{"id": f"cell-{number}", **cell} for number, cell in enumerate(cells)],
+        "metadata": {"kernelspec": kernel},
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
+    return json.dumps(notebook, indent=1) + "\n"
+
+
+def _code_cell(source: str, output: str = "", tags: Iterable[str] = ()) -> dict[str, Any]:
+    return {
+        "cell_type": "code",
+        "execution_count": None,
+        "metadata": {"tags": list(tags)},
+        "outputs": [{"output_type": "stream", "name": "stdout", "text": output}] if output else [],
+        "source": source,
+    }
+
+
+def _visible(text: str) -> str:
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(lambda found: "\\" + found[0].strip(), _visible(text).strip())
+
+
+def _fenced(text: str, tag: str = "text") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{tag}\n{_visible(text).rstrip()}\n{fence}"
+
+
+def _parsed(result: str) -> Any:
+    try:
+        return json.loads(result, parse_constant=str)
+    except (ValueError, RecursionError):
+        return result
+
+
+@dataclass
+class _Prose:
+    parent: str | None
+    pieces: list[str]
+
+    def as_markdown(self) -> str:
+        return _escaped("".join(self.pieces))
+
+
+@dataclass
+class _Run:
+    """Neighbouring statements of one block that ended alike."""
+
+    block: str
+    language: str
+    sources: list[str]
+    status: str = "unfinished"
+    error: str = ""
+    output: list[str] = field(default_factory=list)
+
+    def shown(self) -> str:
+        return "".join(self.output) + self.error
+
+    def is_repeatable(self) -> bool:
+        """What was interrupted, or killed its kernel, would do the same to a notebook."""
+        raised = self.status == "failed" and _EXCEPTION.search(self.error) is not None
+        return self.language in ("python", "shell") and (self.status == "done" or raised)
+
+    def as_markdown(self) -> str:
+        parts = [_fenced("\n".join(self.sources), self.language)]
+        parts += [] if self.status == "done" else [f"*{self.status.capitalize()}.*"]
+        return "\n\n".join(parts + ([_fenced(self.shown())] if self.shown() else []))
+
+
+class _Story:
+    """What happened, in order, as Markdown, prose and runs of statements."""
+
+    def __init__(self, log: Events) -> None:
+        self.items: list[str | _Prose | _Run] = []
+        self.calls: dict[str, list[dict[str, Any]]] = {}
+        self._languages: dict[str, str] = {}
+        self._queued: dict[str, _Run] = {}
+        self._running: dict[str, _Run] = {}
+        self._calling: dict[str, events.CallStarted] = {}
+        for _, event in log:
+            self._follow_code(event)
+            self.items += self._told(event)
+        self.items += self._running.values()
+
+    def _follow_code(self, event: Event) -> None:
+        match event:
+            case events.BlockStarted(block, language):
+                self._languages[block] = language
+            case events.StatementQueued(id, block, source=source):
+                self._queued[id] = _Run(block, self._languages.get(block, "python"), [source])
+            case events.StatementStarted(id) if id in self._queued:
+                self._running[id] = self._queued.pop(id)
+            case events.OutputWritten(id, text) if id in self._running:
+                self._running[id].output.append(text)
+            case events.StatementEnded(id, status, error) if id in self._running:
+                run, last = self._running.pop(id), self.items[-1] if self.items else None
+                run.status, run.error = status, error
+                if isinstance(last, _Run) and (last.block, last.status) == (run.block, status):
+                    last.sources += run.sources
+                    last.output += run.output
+                else:
+                    self.items.append(run)
+            case events.TaskStarted(roles=()):
+                self.items += self._running.values()
+                self._running.clear()
+
+    def _told(self, event: Event) -> Iterator[str | _Prose]:
+        last = self.items[-1] if self.items else None
+        match event:
+            case events.TaskStarted(task, roles=roles):
+                yield f"### {_escaped(' › '.join(roles))}" if roles else "## Task"
+                yield _escaped(task)
+            case events.TextWritten(text) if (
+                isinstance(last, _Prose) and last.parent == event.parent
+            ):
+                last.pieces.append(text)
+            case events.TextWritten(text) if text.strip():
+                yield _Prose(event.parent, [text])
+            case events.CallStarted(id):
+                self._calling[id] = event
+            case events.CallEnded(id, status, result) if id in self._calling:
+                call = self._calling.pop(id)
+                if call.statement and status != "cancelled":
+                    self.calls.setdefault(call.tool, []).append(
+                        {
+                            "arguments": call.arguments,
+                            "failed": status == "failed",
+                            "result": _parsed(result),
+                        }
+                    )
+                arguments = json.dumps(call.arguments, ensure_ascii=False)
+                yield f"*Call {status}:*\n\n" + _fenced(f"{call.tool} {arguments}\n{result}")
+            case events.FileEdited(diff=diff):
+                yield _fenced(diff, "diff")
+            case events.ImageShown(path=str(path)):
+                yield f"*Figure:* {_escaped(path)}"
+            case events.TaskEnded("answered", answer):
+                text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+                if not (isinstance(last, _Prose) and last.as_markdown() == _escaped(text)):
+                    yield f"**Answer:** {_escaped(text)}"
+            case events.TaskEnded(status, detail=detail):
+                yield f"**Ended ({status}).** {_escaped(detail)}"

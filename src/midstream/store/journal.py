@@ -1,0 +1,166 @@
+"""The writing end of one conversation's log."""
+
+import json
+import sqlite3
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from midstream import events
+from midstream.errors import MidstreamError
+from midstream.events import Event
+from midstream.store.database import Database, Write
+from midstream.store.private import make_private, storing, write_private
+from midstream.store.scrub import Scrubber
+
+_STREAMED = (events.TextWritten, events.ReasoningWritten, events.CodeWritten, events.OutputWritten)
+_COMMITTED_AT_ONCE = (
+    events.TaskStarted,
+    events.TaskEnded,
+    events.StepEnded,
+    events.MessageAdded,
+    events.HistoryCompacted,
+    events.StatementEnded,
+    events.CallEnded,
+    events.FileEdited,
+)
+_TITLE_CHARS = 100
+_STORE = "INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?)"
+_START = """UPDATE conversations SET status = 'running', model = ?,
+    title = CASE title WHEN '' THEN ? ELSE title END, updated = ? WHERE id = ?"""
+_END = "UPDATE conversations SET status = ?, updated = ? WHERE id = ?"
+_SPEND = """UPDATE conversations SET input_tokens = input_tokens + ?,
+    output_tokens = output_tokens + ?, cached_tokens = cached_tokens + ?,
+    cost = coalesce(cost + ?, cost, ?), estimated = estimated OR ?, updated = ? WHERE id = ?"""
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class SavedVariables(NamedTuple):
+    data: bytes
+    """Made by sandboxed code: open it only in a sandbox."""
+    lost: dict[str, str]
+    sequence: int
+    """That of the last event logged before they were saved."""
+
+
+def variables_path(folder: Path, id: str) -> Path:
+    return folder / "variables" / id
+
+
+class Journal:
+    """Made by `Log`. Append from one thread at a time."""
+
+    def __init__(self, database: Database, id: str, lock: sqlite3.Connection, last: int) -> None:
+        self.id = id
+        self._database = database
+        self._lock: sqlite3.Connection | None = lock
+        self._last = last
+        self._scrubber = Scrubber()
+        # The latest events of each stream of text, as a secret may be split over several.
+        self._recent: dict[tuple[str, str | None], list[tuple[int, dict[str, Any]]]]
+        self._recent = defaultdict(list)
+
+    def append(self, event: Event) -> int:
+        """Logs an event and returns its sequence number.
+
+        If this raises, an event that announces an effect is dropped, and the effect must not
+        start. Other events wait, up to a bound, for a later commit.
+        """
+        self._require_open()
+        if isinstance(event, events.TaskStarted) and not event.roles and self._last:
+            self._scrubber = Scrubber()
+            self._recent.clear()
+        sequence, data = self._last + 1, self._scrubber.value(event.to_dict())
+        writes = self._redact_earlier(event, sequence, data) if isinstance(event, _STREAMED) else []
+        writes.append(self._store(sequence, data))
+        chars = len(writes[-1].values[-1])
+        writes += self._summarise(event, data)
+        if isinstance(event, events.StatementStarted) or (
+            isinstance(event, events.CallStarted) and not event.read_only
+        ):
+            self._database.commit(writes)
+        else:
+            self._database.queue(writes, chars)
+        self._last = sequence
+        if isinstance(event, _COMMITTED_AT_ONCE):
+            self._database.commit()
+        return sequence
+
+    def flush(self) -> None:
+        self._database.commit()
+
+    def close(self) -> None:
+        """Commits what waits, and lets another writer in."""
+        if lock := self._lock:
+            try:
+                self.flush()
+            except MidstreamError:
+                # The next writer will number its events from what is committed.
+                self._database.forget(self.id)
+                raise
+            finally:
+                self._lock = None
+                lock.close()
+
+    def save_variables(self, data: bytes, lost: dict[str, str]) -> None:
+        """Replaces the saved variables. They have a file, so that their size delays no writer."""
+        self._require_open()
+        self.flush()
+        header = _encode({"lost": self._scrubber.value(lost), "sequence": self._last})
+        path = variables_path(self._database.folder, self.id)
+        with storing(self._database.folder):
+            make_private(path.parent)
+            write_private(path, header.encode(), b"\n", data)
+
+    def variables(self) -> SavedVariables | None:
+        with storing(self._database.folder):
+            try:
+                with variables_path(self._database.folder, self.id).open("rb") as file:
+                    header = json.loads(file.readline())
+                    return SavedVariables(file.read(), header["lost"], header["sequence"])
+            except (FileNotFoundError, ValueError):
+                return None
+
+    def _require_open(self) -> None:
+        if not self._lock:
+            raise MidstreamError(f"The log of conversation {self.id} is closed.")
+
+    def _store(self, sequence: int, data: dict[str, Any]) -> Write:
+        return Write(self.id, _STORE, (self.id, sequence, data["type"], _encode(data)))
+
+    def _redact_earlier(self, event: Event, sequence: int, data: dict[str, Any]) -> list[Write]:
+        """Where this event completes a secret, rewrites it and the events that began it."""
+        if not (self._scrubber.longest and data["text"]):
+            return []
+        recent = self._recent[event.type, event.parent]
+        texts = [*(earlier["text"] for _, earlier in recent), data["text"]]
+        *redacted, data["text"] = self._scrubber.across(texts)
+        writes = []
+        for (number, earlier), text in zip(recent, redacted, strict=True):
+            if text != earlier["text"]:
+                earlier["text"] = text
+                writes.append(self._store(number, earlier))
+        recent.append((sequence, data))
+        kept = sum(map(len, redacted)) + len(data["text"])
+        while (kept := kept - len(recent[0][1]["text"])) >= self._scrubber.longest:
+            del recent[0]
+        return writes
+
+    def _summarise(self, event: Event, data: dict[str, Any]) -> list[Write]:
+        values: tuple[Any, ...]
+        match event:
+            case events.TaskStarted(roles=()):
+                title = " ".join(data["task"][: 10 * _TITLE_CHARS].split())[:_TITLE_CHARS]
+                statement, values = _START, (data["model"], title)
+            case events.TaskEnded(roles=()):
+                statement, values = _END, (event.status,)
+            case events.StepEnded(usage=used):
+                # As floats, so that a wild count from a server cannot overflow SQLite's integers.
+                tokens = used.input_tokens, used.output_tokens, used.cached_tokens
+                statement, values = (
+                    _SPEND,
+                    (*map(float, tokens), used.cost, used.cost, used.estimated),
+                )
+            case _:
+                return []
+        return [Write(self.id, statement, (*values, event.time, self.id))]

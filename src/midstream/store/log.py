@@ -1,0 +1,166 @@
+"""The event log: every conversation, in SQLite. See docs/log.md."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from midstream.errors import MidstreamError
+from midstream.events import Event, Status
+from midstream.messages import Usage
+from midstream.store.database import Write, connect
+from midstream.store.home import home
+from midstream.store.journal import Journal, SavedVariables, variables_path
+from midstream.store.private import is_locked, make_private, storing, try_lock
+
+__all__ = ["Journal", "Log", "SavedVariables", "Summary"]
+
+_PAGE = 200
+_HAS_EVENTS = "EXISTS (SELECT 1 FROM events WHERE conversation = conversations.id)"
+_MENTIONS = """EXISTS (
+    SELECT 1 FROM events, json_tree(events.data) AS node
+    WHERE conversation = conversations.id
+    AND events.type IN ('task_started', 'message_added', 'task_ended')
+    AND node.key IN ('task', 'text', 'code', 'answer') AND node.atom IS NOT NULL
+    AND instr(casefold(node.atom), ?))"""
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    id: str
+    workspace: str
+    title: str
+    """The start of its first task."""
+    model: str
+    created: float
+    updated: float
+    status: Status | Literal["idle", "running", "interrupted"]
+    """How its last task ended. `interrupted`: its process died. `idle`: it has had no task."""
+    usage: Usage
+
+
+class Log:
+    """Cheap to make, and safe to share between threads. Any `id` may be a unique prefix."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = Path(folder).absolute() if folder else home()
+        self._database = connect(self._folder)
+
+    def create(self, workspace: Path) -> Journal:
+        id, now = os.urandom(8).hex(), time.time()
+        journal = Journal(self._database, id, self._lock(id), last=0)
+        insert = "INSERT INTO conversations (id, workspace, created, updated) VALUES (?, ?, ?, ?)"
+        self._database.commit([Write(id, insert, (id, _name(workspace), now, now))])
+        return journal
+
+    def open(self, id: str) -> Journal:
+        """The conversation's only writer, until it is closed or this process dies."""
+        id = self.resolve(id)
+        lock = self._lock(id)
+        self.resolve(id)  # It may have been deleted while we waited.
+        [(last,)] = self._database.query(
+            "SELECT max(sequence) FROM events WHERE conversation = ?", id
+        )
+        return Journal(self._database, id, lock, last or 0)
+
+    def resolve(self, id: str) -> str:
+        """The whole id that starts with `id`."""
+        prefix = id.strip().lower().encode(errors="replace").decode()
+        found: list[tuple[str]] = self._database.query(
+            "SELECT id FROM conversations WHERE id >= ? AND id < ? LIMIT 2", prefix, prefix + "g"
+        )
+        if not (found and prefix):
+            raise MidstreamError(f"There is no conversation {id!r}. `midstream log` lists them.")
+        if len(found) > 1:
+            raise MidstreamError(f"Several conversations start with {id!r}. Give more of the id.")
+        return found[0][0]
+
+    def latest(self, workspace: Path) -> str | None:
+        found = self._database.query(
+            f"SELECT id FROM conversations WHERE workspace = ? AND {_HAS_EVENTS} "
+            "ORDER BY updated DESC, rowid DESC LIMIT 1",
+            _name(workspace),
+        )
+        return found[0][0] if found else None
+
+    def conversations(self, search: str | None = None, limit: int | None = None) -> list[Summary]:
+        """The latest first. `search` looks in messages, in any letter case."""
+        needle = [search.casefold().encode(errors="replace").decode()] if search else []
+        rows = self._database.query(
+            f"SELECT * FROM conversations WHERE {_MENTIONS if search else _HAS_EVENTS} "
+            "ORDER BY updated DESC, rowid DESC LIMIT ?",
+            *needle,
+            -1 if limit is None else min(limit, 2**31),
+        )
+        return [self._summary(*row) for row in rows]
+
+    def summary(self, id: str) -> Summary:
+        [row] = self._database.query("SELECT * FROM conversations WHERE id = ?", self.resolve(id))
+        return self._summary(*row)
+
+    def events(self, id: str, after: int = 0) -> Iterator[tuple[int, Event]]:
+        """Each event with its sequence number, read a page at a time."""
+        return self._events(self.resolve(id), min(after, 2**62))
+
+    def delete(self, id: str) -> None:
+        id = self.resolve(id)
+        lock = self._lock(id)
+        with storing(self._folder):
+            try:
+                variables_path(self._folder, id).unlink(missing_ok=True)
+                self._database.commit(
+                    [
+                        Write(id, "DELETE FROM events WHERE conversation = ?", [id]),
+                        Write(id, "DELETE FROM conversations WHERE id = ?", [id]),
+                    ]
+                )
+            finally:
+                lock.close()
+            self._lock_path(id).unlink(missing_ok=True)
+        self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")  # Old pages hold its text.
+
+    def _events(self, id: str, after: int) -> Iterator[tuple[int, Event]]:
+        while page := self._database.query(
+            "SELECT sequence, data FROM events WHERE conversation = ? AND sequence > ? "
+            f"ORDER BY sequence LIMIT {_PAGE}",
+            id,
+            after,
+        ):
+            for sequence, data in page:
+                try:
+                    event = Event.from_dict(json.loads(data))
+                except (KeyError, ValueError) as error:
+                    raise MidstreamError(
+                        f"Cannot read event {sequence} of conversation {id}. "
+                        "If a newer Midstream wrote it, upgrade."
+                    ) from error
+                yield sequence, event
+            after = page[-1][0]
+
+    def _summary(self, *row: Any) -> Summary:
+        id, workspace, title, model, created, updated, status, read, wrote, cached, cost, guess = (
+            row
+        )
+        with storing(self._folder):
+            if status == "running" and not is_locked(self._lock_path(id)):
+                status = "interrupted"
+        usage = Usage(int(read), int(wrote), int(cached), cost, bool(guess))
+        return Summary(id, workspace, title, model, created, updated, status, usage)
+
+    def _lock_path(self, id: str) -> Path:
+        return make_private(self._folder / "locks") / id
+
+    def _lock(self, id: str) -> sqlite3.Connection:
+        with storing(self._folder):
+            # A listing may hold the lock for a moment.
+            if lock := try_lock(self._lock_path(id), seconds=0.1):
+                return lock
+        raise MidstreamError(f"Conversation {id} is open elsewhere. Close it there first.")
+
+
+def _name(workspace: Path) -> str:
+    return os.path.realpath(workspace).encode(errors="backslashreplace").decode()
