@@ -247,6 +247,14 @@ class FileEdited(Event):
 
 
 @_event
+class PlanUpdated(Event):
+    """A planner set out its steps, of which the first `done` are finished."""
+
+    steps: tuple[str, ...]
+    done: int
+
+
+@_event
 class MessageAdded(Event):
     """History grew by one message."""
 

@@ -1,0 +1,1 @@
+"""The front ends. They send commands and read events, and nothing more."""

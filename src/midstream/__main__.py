@@ -1,0 +1,3 @@
+from midstream.apps.cli import main
+
+main()

@@ -1,0 +1,163 @@
+"""The agent: a model, its tools and its bounds. It holds no state, so it can be used many times."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from midstream.conversation.conversation import Conversation
+from midstream.conversation.result import Result
+from midstream.errors import MidstreamError
+from midstream.events import Event
+from midstream.kernel.sandbox import Sandbox
+from midstream.limits import Limits
+from midstream.messages import Image
+from midstream.models.default import default_model
+from midstream.models.protocol import Model
+from midstream.models.providers import load_model
+from midstream.tools.approval import Approve
+from midstream.tools.mcp_server import McpServer
+from midstream.tools.tool import Tool
+
+T = TypeVar("T")
+OnEvent = Callable[[Event], object]
+
+
+class Agent:
+    """An agent that acts by writing code. In another agent's `tools`, it is a role.
+
+    Args:
+        model: A name such as `"ollama:smollm3"`, or a model object. By default a role uses its
+            caller's; otherwise `MIDSTREAM_MODEL`, and failing that a small local model.
+        name: What code calls it, as a role.
+        description: What its caller is told it is for.
+        instructions: Added to the system prompt.
+        tools: Tools, roles and MCP servers. A plain function is taken as a tool with effects.
+        protocol: `"fence"` or `"native"`. By default, the one that suits the model.
+        output: A type that the answer is validated as.
+        workspace: The folder that code may change. By default, the current one.
+        sandbox: What else code may reach.
+        limits: Bounds on each task.
+        kernel: `"shared"` gives a role its caller's variables, and `"own"` a fresh kernel.
+        code: `False` leaves it only native tool calls.
+        ask: Patterns of the tool names that need approval, beside those with `approve=True`.
+        approve: Answers each request for approval. Without it, the answer is no.
+        log: `False` stores nothing, so there is no resume and no undo.
+    """
+
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        name: str = "agent",
+        description: str = "",
+        instructions: str = "",
+        tools: "Iterable[Tool | Agent | McpServer | Callable[..., Any]]" = (),
+        protocol: Literal["fence", "native"] | None = None,
+        output: Any = None,
+        workspace: str | os.PathLike[str] | None = None,
+        sandbox: Sandbox | None = None,
+        limits: Limits | None = None,
+        kernel: str = "shared",
+        code: bool = True,
+        ask: Iterable[str] = (),
+        approve: Approve | None = None,
+        log: bool = True,
+    ) -> None:
+        if protocol not in (None, "fence", "native"):
+            raise MidstreamError(f"The protocol is 'fence' or 'native', not {protocol!r}.")
+        if kernel not in ("shared", "own"):
+            raise MidstreamError(f"The kernel is 'shared' or 'own', not {kernel!r}.")
+        if not (model is None or isinstance(model, str | Model)):
+            raise MidstreamError(f"A model is a name or has a stream() method; {model!r} is not.")
+        self.model = load_model(model) if isinstance(model, str) else model
+        self.name, self.description, self.instructions = name, description, instructions
+        self.tools = [each if isinstance(each, _KINDS) else Tool(each) for each in tools]
+        """A list, so that a role can be given itself, or its caller, afterwards."""
+        self.protocol, self.output, self.kernel, self.code = protocol, output, kernel, code
+        self.workspace = None if workspace is None else Path(workspace).expanduser().resolve()
+        self.sandbox, self.limits = sandbox, limits or Limits()
+        self.ask = (ask,) if isinstance(ask, str) else tuple(ask)
+        self.approve, self.log = approve, log
+
+    def run(
+        self,
+        task: str,
+        *,
+        images: Sequence[Image] = (),
+        resume: str | bool = False,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        """Do one task, and wait for it. This works inside a notebook too."""
+        return _wait_for(self.arun(task, images=images, resume=resume, on_event=on_event))
+
+    async def arun(
+        self,
+        task: str,
+        *,
+        images: Sequence[Image] = (),
+        resume: str | bool = False,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        """Do one task. A limit is a result; a fault, such as a missing key, is raised."""
+        async with (
+            self.conversation(resume=resume, on_event=on_event) as chat,
+            aclosing(chat.send(task, images)) as events,
+        ):
+            async for _ in events:
+                pass
+        assert chat.result
+        if chat.result.status == "failed":
+            raise MidstreamError(chat.result.detail)
+        return chat.result
+
+    def conversation(
+        self,
+        *,
+        resume: str | bool = False,
+        approve: Approve | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Conversation:
+        """Tasks in turn on one kernel, for `async with`.
+
+        `resume` is a conversation's id, or `True` for the latest in this workspace. `on_event` is
+        called with each event as it happens, also while the conversation opens.
+        """
+        model = self.model or default_model()
+        return Conversation(self, model, resume, approve or self.approve, on_event)
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+
+_KINDS = (Tool, Agent, McpServer)
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _wait_on_a_thread(work)
+    return asyncio.run(work)
+
+
+def _wait_on_a_thread(work: Coroutine[Any, Any, T]) -> T:
+    """This thread's event loop is busy with our caller, as in a notebook."""
+    started: Future[asyncio.Task[T]] = Future()
+
+    async def main() -> T:
+        started.set_result(task := asyncio.create_task(work))
+        return await task
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(asyncio.run, main()).result()
+        except KeyboardInterrupt:
+            task = started.result()
+            task.get_loop().call_soon_threadsafe(task.cancel)
+            raise

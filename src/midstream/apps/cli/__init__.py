@@ -1,0 +1,27 @@
+"""The `midstream` command. Commands import the runtime only when run, so that help is quick."""
+
+import sys
+
+import typer
+
+from midstream.apps.cli import doctor, run
+from midstream.apps.printable import printable
+from midstream.errors import MidstreamError
+
+app = typer.Typer(
+    help="An agent that runs its code in a sandbox while the model is still writing it.",
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(doctor.doctor)
+
+
+def main() -> None:
+    try:
+        app(prog_name="midstream")
+    except MidstreamError as error:
+        print(f"midstream: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,13 @@
+"""`midstream doctor`: check the set-up."""
+
+import typer
+
+from midstream.apps.settings import Settings, takes_settings
+
+
+@takes_settings
+def doctor(*, settings: Settings) -> None:
+    """Report what the sandbox really allows, and what is set up. Exits with 1 on a problem."""
+    from midstream.apps.checkup import check_up
+
+    raise typer.Exit(0 if check_up(settings) else 1)

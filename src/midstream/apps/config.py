@@ -1,0 +1,116 @@
+"""Reads `--config FILE.toml`: a key for each flag, and a table for each role."""
+
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_type_hints
+
+from midstream.apps.settings import Settings
+from midstream.errors import MidstreamError
+
+T = TypeVar("T", "Role", Settings)
+
+_MAX_BYTES = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Role:
+    description: str = ""
+    instructions: str = ""
+    model: str | None = None
+    base_url: str | None = None
+    protocol: Literal["fence", "native"] | None = None
+    tools: list[str] | None = None
+    """Names of tools, MCP servers and roles."""
+    kernel: str = "shared"
+    code: bool = True
+    plan: bool = False
+    timeout: float | None = None
+    max_steps: int | None = None
+    max_seconds: float | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    max_reply_tokens: int | None = None
+    max_context_tokens: int | None = None
+
+
+def with_config(flags: Settings) -> tuple[Settings, dict[str, Role]]:
+    """The flags over the file that they name. A flag's list adds to the file's."""
+    if flags.config is None:
+        return flags, {}
+    path = flags.config
+    table = _read(path)
+    declared = table.pop(next((key for key in table if key.lower() == "roles"), ""), {})
+    if not isinstance(declared, dict) or not all(isinstance(t, dict) for t in declared.values()):
+        raise MidstreamError(f"{path}: write each role as a table, such as [roles.scout].")
+    roles = {name: _build(Role, each, path, f"roles.{name}.") for name, each in declared.items()}
+    settings = _anchored(_build(Settings, table, path, ""), path.resolve().parent)
+    said = {}
+    for field in fields(Settings):
+        if (value := getattr(flags, field.name)) is not None:
+            earlier = getattr(settings, field.name)
+            said[field.name] = earlier + value if isinstance(earlier, list) else value
+    return replace(settings, **said), roles
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    if close := get_close_matches(name.lower(), choices, n=1, cutoff=0.5):
+        return f"Did you mean {close[0]!r}?"
+    return f"There are: {', '.join(choices) or 'none'}."
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_BYTES + 1)
+        if len(text) > _MAX_BYTES:
+            raise MidstreamError(f"{path} is over 1 MiB, which is too long for a config file.")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise MidstreamError(f"The config file {path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise MidstreamError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = " Write a path with backslashes in 'single quotes'." if "\\" in text else ""
+        raise MidstreamError(f"{path} is not valid TOML: {error}.{hint}") from None
+
+
+def _build(kind: type[T], table: dict[str, Any], path: Path, prefix: str) -> T:
+    from pydantic import TypeAdapter, ValidationError
+
+    hints = {name: hint for name, hint in get_type_hints(kind).items() if name != "config"}
+    spellings = {name.rstrip("_"): name for name in hints}
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        where = f"{path}: {prefix}{key}"
+        if (name := spellings.get(key.lower().lstrip("-").replace("-", "_"))) is None:
+            known = list(spellings) if prefix else [*spellings, "roles"]
+            raise MidstreamError(f"{where} is not a setting. {nearest(key, known)}")
+        if name in values:
+            raise MidstreamError(f"{where} is set twice.")
+        takes_list = any(get_args(option) in ((str,), (Path,)) for option in get_args(hints[name]))
+        value = [value] if takes_list and isinstance(value, str) else value
+        try:
+            values[name] = TypeAdapter(hints[name]).validate_python(value)
+            if isinstance(value, bool) and not isinstance(values[name], bool):
+                raise MidstreamError(f"{where} takes a number, not {str(value).lower()}.")
+        except ValidationError as error:
+            raise MidstreamError(f"{where}: {error.errors()[0]['msg']}, not {value!r}.") from None
+    return kind(**values)
+
+
+def _anchored(settings: Settings, folder: Path) -> Settings:
+    """Paths in the file start at its own folder."""
+
+    def anchor(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchor(each) for each in value]
+        return folder / value.expanduser() if isinstance(value, Path) else value
+
+    values = {field.name: anchor(getattr(settings, field.name)) for field in fields(Settings)}
+    if settings.python and "/" in settings.python:
+        values["python"] = str(anchor(Path(settings.python)))
+    return Settings(**values)

@@ -1,0 +1,88 @@
+"""Does one task for a shell or a script."""
+
+import asyncio
+import json
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stdout, suppress
+from typing import TextIO
+
+from midstream.apps.printable import printable
+from midstream.apps.settings import Settings
+from midstream.apps.setup import DEFAULT_MODEL_NOTE, Setup, set_up
+from midstream.apps.wording import answer_text, event_json
+from midstream.conversation.result import Result
+from midstream.events import ApprovalRequested, Event, Notice
+from midstream.tools.approval import Approve
+
+_INTERRUPTED = 130
+
+
+def do_task(task: str, settings: Settings, *, as_events: bool, quiet: bool) -> int:
+    """Returns the exit status."""
+    if task == "-":
+        task = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    setup, stdout = set_up(settings), sys.stdout
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # what a tool prints is not the answer
+        show: Callable[[Event], None]
+        approve: Callable[[ApprovalRequested], bool | str] = _ask_at_the_terminal
+        if as_events:
+            show = _json_printer(stdout)
+        elif quiet:
+            show = _print_warnings
+        else:
+            from midstream.apps.progress import Progress
+
+            progress = stack.enter_context(Progress())
+            show, approve = progress.show, progress.pausing(approve)
+        if not setup.model_was_named:
+            show(Notice(DEFAULT_MODEL_NOTE))
+        result = asyncio.run(_converse(setup, task, show, approve if sys.stdin.isatty() else None))
+    if result.status != "answered":
+        print(f"midstream: {printable(result.detail)}", file=sys.stderr)
+    if not as_events and (result.status == "answered" or result.answer):
+        text = answer_text(result.answer)
+        print(printable(text) if stdout.isatty() else text.encode(errors="replace").decode())
+    return {"answered": 0, "cut": _INTERRUPTED}.get(result.status, 1)
+
+
+async def _converse(
+    setup: Setup, task: str, show: Callable[[Event], None], approve: Approve | None
+) -> Result:
+    async with setup.agent.conversation(
+        resume=setup.resume, approve=approve, on_event=show
+    ) as chat:
+        loop = asyncio.get_running_loop()
+
+        def cut(number: int) -> None:
+            loop.remove_signal_handler(number)  # a second signal is not so patient
+            chat.cut()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with suppress(NotImplementedError):  # on Windows, Ctrl-C cancels us, which cuts too
+                loop.add_signal_handler(number, cut, number)
+        async for _ in chat.send(task):
+            pass
+    assert chat.result
+    return chat.result
+
+
+def _json_printer(stdout: TextIO) -> Callable[[Event], None]:
+    return lambda event: print(event_json(event), file=stdout, flush=True)
+
+
+def _print_warnings(event: Event) -> None:
+    if isinstance(event, Notice) and event.level == "warning":
+        print(f"midstream: {printable(event.text)}", file=sys.stderr)
+
+
+def _ask_at_the_terminal(request: ApprovalRequested) -> bool | str:
+    arguments = json.dumps(request.arguments, indent=2, ensure_ascii=False)
+    question = f"Allow {request.tool} with {arguments}?\n[y]es, [n]o, or a note for the model: "
+    print(printable(question), end="", file=sys.stderr, flush=True)
+    # Unbuffered, so that a question left open by a cut holds no lock at exit.
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as keys:
+        answer = keys.readline().decode(errors="replace").strip()
+    return {"y": True, "yes": True, "n": False, "no": False, "": False}.get(answer.lower(), answer)

@@ -1,0 +1,116 @@
+"""The flags that commands share. A config file has a key for each."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+from midstream.limits import Limits
+
+_DEFAULTS = Limits()
+
+
+def _flag(about: str, metavar: str | None = None, *names: str) -> Any:
+    return Option(*names, help=about, metavar=metavar, show_default=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`None` means that it was not said."""
+
+    model: Annotated[
+        str | None,
+        _flag(
+            "Such as ollama:smollm3. Default: $MIDSTREAM_MODEL, or a small local model.",
+            "PROVIDER:NAME",
+            "--model",
+            "-m",
+        ),
+    ] = None
+    base_url: Annotated[str | None, _flag("The model server's address.", "URL")] = None
+    protocol: Annotated[
+        Literal["fence", "native"] | None, _flag("Code in Markdown, or the provider's tool calls.")
+    ] = None
+    instructions: Annotated[str | None, _flag("Added to the system prompt.", "TEXT")] = None
+    workspace: Annotated[
+        Path | None,
+        _flag("The folder that code may change. Default: this one.", "DIR", "--workspace", "-w"),
+    ] = None
+    tools: Annotated[
+        list[Path] | None, _flag("Use each Tool and Agent at the file's top level.", "FILE.py")
+    ] = None
+    mcp: Annotated[list[Path] | None, _flag("Use the MCP servers in the file.", "FILE.json")] = None
+    ask: Annotated[
+        list[str] | None, _flag("Ask before calling a tool whose name matches.", "PATTERN")
+    ] = None
+    plan: Annotated[bool | None, _flag("Keep a plan, and hand its steps to roles.")] = None
+    code: Annotated[bool | None, _flag("With --no-code, only call tools.")] = None
+    log: Annotated[bool | None, _flag("With --no-log, store nothing: no resume, no undo.")] = None
+
+    python: Annotated[
+        str | None,
+        _flag("The kernel's interpreter. Default: the workspace's .venv, or ours.", "PATH"),
+    ] = None
+    with_: Annotated[list[str] | None, _flag("Supply a package.", "PACKAGE", "--with")] = None
+    allow_read: Annotated[list[Path] | None, _flag("Let code read this too.", "PATH")] = None
+    allow_write: Annotated[list[Path] | None, _flag("Let code change this too.", "PATH")] = None
+    allow_env: Annotated[list[str] | None, _flag("Give code a variable.", "NAME[=VALUE]")] = None
+    allow_network: Annotated[
+        bool | None, _flag("Let code use the network.", None, "--allow-network")
+    ] = None
+    sandbox: Annotated[
+        str | None,
+        _flag("bubblewrap, landlock or seatbelt. Default: the first that works.", "BACKEND"),
+    ] = None
+    launcher: Annotated[
+        str | None, _flag("Confine with this instead, such as 'docker run -i ...'.", "COMMAND")
+    ] = None
+    unconfined: Annotated[
+        bool | None, _flag("Run the model's code with no sandbox at all.", None, "--unconfined")
+    ] = None
+
+    timeout: Annotated[
+        float | None, _flag(f"For one statement. Default: {_DEFAULTS.timeout}.", "SECONDS")
+    ] = None
+    max_steps: Annotated[
+        int | None, _flag(f"Replies in a task. Default: {_DEFAULTS.steps}.", "N")
+    ] = None
+    max_seconds: Annotated[float | None, _flag("Time for a task.", "SECONDS")] = None
+    max_tokens: Annotated[int | None, _flag("Input and output tokens for a task.", "N")] = None
+    max_cost: Annotated[float | None, _flag("Cost of a task.", "DOLLARS")] = None
+    max_reply_tokens: Annotated[int | None, _flag("Tokens in one reply.", "N")] = None
+    max_context_tokens: Annotated[int | None, _flag("Summarise to stay within this.", "N")] = None
+    max_memory_mb: Annotated[
+        int | None, _flag(f"The kernel's memory. Default: {_DEFAULTS.memory_mb}.", "N")
+    ] = None
+    max_processes: Annotated[
+        int | None, _flag(f"Processes in the sandbox. Default: {_DEFAULTS.processes}.", "N")
+    ] = None
+
+    continue_: Annotated[
+        bool | None,
+        _flag("Go on with this workspace's last conversation.", None, "--continue", "-c"),
+    ] = None
+    resume: Annotated[str | None, _flag("Go on with this conversation.", "ID")] = None
+    config: Annotated[
+        Path | None, _flag("Read settings and roles from a file. Flags outrank it.", "FILE.toml")
+    ] = None
+
+
+def takes_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the shared flags, which reach it as its parameter `settings`."""
+
+    @wraps(command)
+    def gather(**arguments: Any) -> None:
+        flags = {field.name: arguments.pop(field.name) for field in fields(Settings)}
+        command(settings=Settings(**flags), **arguments)
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+    shared = list(inspect.signature(Settings).parameters.values())
+    gather.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+    gather.__annotations__ = {each.name: each.annotation for each in own + shared}
+    return gather

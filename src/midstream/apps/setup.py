@@ -1,0 +1,110 @@
+"""Builds the agent that flags and a config file describe."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from midstream.agent import Agent
+from midstream.apps.config import Role, nearest, with_config
+from midstream.apps.settings import Settings
+from midstream.apps.tools_file import Member, load_tools
+from midstream.errors import MidstreamError
+from midstream.kernel.sandbox import Sandbox
+from midstream.limits import Limits
+from midstream.models.default import DEFAULT_MODEL, default_name
+from midstream.models.providers import load_model
+from midstream.roles import planner
+
+DEFAULT_MODEL_NOTE = (
+    f"No model was named, so this uses {DEFAULT_MODEL}, which is small and runs on this machine. "
+    "For a stronger one, pass --model anthropic:NAME or the like, or set MIDSTREAM_MODEL."
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    agent: Agent
+    resume: str | bool
+    model_was_named: bool
+
+
+def set_up(flags: Settings) -> Setup:
+    settings, roles = with_config(flags)
+    if settings.resume and settings.continue_:
+        raise MidstreamError("Pass --continue or --resume, not both.")
+    limits = limits_of(settings, Limits())
+    members = [member for path in settings.tools or () for member in load_tools(path)]
+    for path in settings.mcp or ():
+        from midstream.tools.mcp_config import read_mcp_config
+
+        members += read_mcp_config(path)
+    name = settings.model or default_name()
+    agent = (planner if settings.plan else Agent)(
+        load_model(name, base_url=settings.base_url),
+        tools=_with_roles(members, roles, limits),
+        instructions=settings.instructions or "",
+        protocol=settings.protocol,
+        workspace=settings.workspace or ".",
+        sandbox=sandbox_of(settings),
+        limits=limits,
+        code=settings.code is not False,
+        ask=settings.ask or (),
+        log=settings.log is not False,
+    )
+    named = bool(settings.model) or name != DEFAULT_MODEL
+    return Setup(agent, settings.resume or bool(settings.continue_), named)
+
+
+def sandbox_of(settings: Settings) -> Sandbox:
+    return Sandbox(
+        read=settings.allow_read or (),
+        write=settings.allow_write or (),
+        network=bool(settings.allow_network),
+        env=settings.allow_env or (),
+        python=settings.python,
+        packages=settings.with_ or (),
+        backend=settings.sandbox,
+        launcher=settings.launcher,
+        unconfined=bool(settings.unconfined),
+    )
+
+
+def limits_of(settings: Settings | Role, base: Limits) -> Limits:
+    """`max_steps` sets the limit `steps`, and so on."""
+    said: dict[str, Any] = {
+        field.name.removeprefix("max_"): getattr(settings, field.name)
+        for field in fields(settings)
+        if field.name.startswith("max_") or field.name == "timeout"
+    }
+    return replace(base, **{name: value for name, value in said.items() if value is not None})
+
+
+def _with_roles(members: list[Member], roles: dict[str, Role], limits: Limits) -> list[Member]:
+    """The roles, and whatever no role has claimed."""
+    agents = {name: _role(name, role, limits) for name, role in roles.items()}
+    by_name: dict[str, Member] = {**{member.name: member for member in members}, **agents}
+    claimed: list[Member] = []
+    for name, role in roles.items():
+        for wanted in role.tools or ():
+            if wanted not in by_name:
+                raise MidstreamError(
+                    f"The role {name} lists {wanted!r}, which is no tool, MCP server or role. "
+                    + nearest(wanted, by_name)
+                )
+            claimed.append(by_name[wanted])
+            agents[name].tools.append(by_name[wanted])
+    return [*(member for member in members if member not in claimed), *agents.values()]
+
+
+def _role(name: str, role: Role, limits: Limits) -> Agent:
+    if role.base_url and not role.model:
+        raise MidstreamError(f"The role {name} has a base_url, so it needs a model too.")
+    return (planner if role.plan else Agent)(
+        load_model(role.model, base_url=role.base_url) if role.model else None,
+        name=name,
+        description=role.description,
+        instructions=role.instructions,
+        protocol=role.protocol,
+        limits=limits_of(role, limits),
+        kernel=role.kernel,
+        code=role.code,
+    )

@@ -1,0 +1,54 @@
+"""Loads `--tools FILE.py`. This runs the file in the host, which is why it must be named."""
+
+import sys
+import traceback
+from contextlib import redirect_stdout
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from itertools import count
+from pathlib import Path
+
+from midstream.agent import Agent
+from midstream.errors import MidstreamError
+from midstream.tools.mcp_server import McpServer
+from midstream.tools.tool import Tool
+
+Member = Tool | Agent | McpServer
+
+_numbers = count(1)
+
+
+def load_tools(path: Path) -> list[Member]:
+    """Every tool, agent and MCP server at the file's top level."""
+    if not path.is_file():
+        raise MidstreamError(f"The tools file {path} does not exist.")
+    source = path.resolve()
+    loader = SourceFileLoader(f"_midstream_tools_{next(_numbers)}", str(source))
+    spec = spec_from_loader(loader.name, loader)
+    assert spec
+    module = sys.modules[loader.name] = module_from_spec(spec)
+    # Its folder may be the workspace, so it is importable only until model code can write there.
+    sys.path.append(str(source.parent))
+    try:
+        with redirect_stdout(sys.stderr):
+            # Not loader.exec_module: that would trust a cached .pyc, which is not the named file.
+            exec(compile(source.read_bytes(), source, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise MidstreamError(f"The tools file {path} failed{_describe(error, source)}") from None
+    finally:
+        sys.path.remove(str(source.parent))
+    named = {name: value for name, value in vars(module).items() if isinstance(value, Member)}
+    if not named:
+        raise MidstreamError(f"{path} has no tools. Put @tool above each function to offer.")
+    for name, value in named.items():
+        if isinstance(value, Agent) and value.name == "agent":
+            value.name = name
+    return list(dict.fromkeys(named.values()))
+
+
+def _describe(error: BaseException, source: Path) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(source)]
+    if isinstance(error, SyntaxError) and not lines:
+        return f" at line {error.lineno}: SyntaxError: {error.msg}"
+    return f"{f' at line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"

@@ -1,0 +1,30 @@
+"""How every front end words an answer, a call, a cost and an event."""
+
+import json
+from typing import Any
+
+from midstream.events import Event
+from midstream.messages import Usage
+
+
+def answer_text(answer: Any) -> str:
+    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+
+
+def call_text(tool: str, arguments: dict[str, Any], width: int = 100) -> str:
+    listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+    return f"{tool}({listed if len(listed) <= width else listed[: width - 1] + '…'})"
+
+
+def usage_text(usage: Usage) -> str:
+    about = "~" if usage.estimated else ""
+    tokens = f"{about}{usage.input_tokens:,} tokens in, {about}{usage.output_tokens:,} out"
+    return tokens if usage.cost is None else f"{tokens}, {about}${usage.cost:.4f}"
+
+
+def event_json(event: Event) -> str:
+    """One line of strict, ASCII JSON. NaN and the infinities, which JSON lacks, become null."""
+    try:
+        return json.dumps(event.to_dict(), allow_nan=False)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(event.to_dict()), parse_constant=lambda _: None))

@@ -1,0 +1,1 @@
+"""The loop over steps, and all that lasts from one task to the next."""

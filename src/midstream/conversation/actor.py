@@ -1,0 +1,190 @@
+"""An agent at work: its tools bound to a kernel, its history, and the roles that it calls."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from midstream.conversation.answers import as_json
+from midstream.conversation.budget import Budget
+from midstream.conversation.family import keeps_to_itself, roles
+from midstream.conversation.history import History
+from midstream.conversation.loop import Loop
+from midstream.conversation.place import Place
+from midstream.conversation.prompt import describe_variables, system_prompt
+from midstream.conversation.result import Result
+from midstream.events import Event, TaskEnded, TaskStarted
+from midstream.kernel.protocol import Binding
+from midstream.messages import Image, Message
+from midstream.models.protocol import Model
+from midstream.step.builtins import EDIT_FILE, FINAL_ANSWER, RUN_CODE, final_answer_tool
+from midstream.step.scope import Memory, ProtocolName, RoleTool, Scope, caller
+from midstream.tools.approval import Approve, ask
+from midstream.tools.tool import Tool
+from midstream.tools.toolset import ToolSet
+
+if TYPE_CHECKING:
+    from midstream.agent import Agent
+
+_ROLE_PARAMETERS = {
+    "type": "object",
+    "properties": {"task": {"type": "string"}},
+    "required": ["task"],
+    "additionalProperties": False,
+}
+
+
+class RoleError(Exception):
+    """A role ended without an answer."""
+
+
+@dataclass
+class Commons:
+    """What the agent and all of its roles share."""
+
+    emit: Callable[[Event], None]
+    approve: Approve | None
+    ask: list[str]
+    before_effects: Callable[[], Coroutine[Any, Any, None]]
+    mcp_tools: Mapping["Agent", Sequence[Tool]]
+
+
+class Actor:
+    def __init__(
+        self,
+        agent: "Agent",
+        model: Model,
+        place: Place,
+        commons: Commons,
+        messages: Sequence[Message] = (),
+        called_by: tuple["Actor", str] | None = None,
+    ) -> None:
+        self.model = model
+        self.budget: Budget | None = None
+        """That of the task in hand."""
+        self._agent, self._place, self._commons = agent, place, commons
+        self._caller: Actor | None = called_by[0] if called_by else None
+        self._call_id = called_by[1] if called_by else None
+        self._roles: tuple[str, ...] = (*self._caller._roles, agent.name) if self._caller else ()
+        self._depth: int = agent.limits.depth
+        if self._caller:
+            self._depth = min(self._depth, self._caller._depth - 1)
+        self._ask: tuple[str, ...] = (*self._caller._ask, *agent.ask) if self._caller else ()
+        self._final_answer = final_answer_tool(agent.output)
+        self._typed = [] if agent.output is None else [self._final_answer]
+
+        functions = [each for each in agent.tools if isinstance(each, Tool)]
+        self.tools = ToolSet(
+            [*functions, *map(self._as_tool, roles(agent)), *commons.mcp_tools.get(agent, ())],
+            reserved=(FINAL_ANSWER, RUN_CODE.name, *([EDIT_FILE.name] if agent.code else [])),
+        )
+        self.scope = self._make_scope()
+        self.history = History(
+            system_prompt(self.scope, [*self.tools, *self._typed], agent.instructions),
+            self.scope.offered.specs() if self.scope.protocol == "native" else (),
+            self.emit,
+            messages,
+        )
+
+    def emit(self, event: Event) -> None:
+        if self._caller:
+            event = replace(event, roles=self._roles, parent=self._call_id)
+        self._commons.emit(event)
+
+    def begin(self, task: str, images: Sequence[Image] = (), context: str = "") -> Loop:
+        """Take on a task, which can be cut from now on."""
+        typed = self._final_answer if self._typed else None
+        above = self._caller.budget if self._caller else None
+        loop = Loop(task, self.fresh_scope(), self.model, self.history, typed, above)
+        self.budget = loop.budget
+        self.emit(TaskStarted(task, getattr(self.model, "name", type(self.model).__name__)))
+        self.history.tell(task + context, images)
+        return loop
+
+    def end(self, result: Result) -> None:
+        self.emit(TaskEnded(result.status, as_json(result.answer), result.usage, result.detail))
+
+    def fresh_scope(self) -> Scope:
+        return replace(self.scope, memory=Memory())
+
+    def _make_scope(self) -> Scope:
+        agent, commons = self._agent, self._commons
+        default: ProtocolName = getattr(self.model, "protocol", "fence")
+        in_code = ToolSet([*self.tools, self._final_answer])
+        coding: list[Tool] = [RUN_CODE, EDIT_FILE] if agent.code else []
+        return Scope(
+            protocol=(agent.protocol or default) if agent.code else "native",
+            callable=in_code,
+            offered=ToolSet([*coding, *self.tools, *self._typed]),
+            bindings=self._bindings(in_code),
+            limits=agent.limits,
+            workspace=self._place.workspace,
+            kernel=self._place.kernel if agent.code else None,
+            emit=self.emit,
+            needs_approval=self._needs_approval,
+            ask=partial(ask, commons.approve),
+            before_effects=commons.before_effects,
+        )
+
+    def _bindings(self, tools: ToolSet) -> list[Binding]:
+        return [
+            Binding(
+                tools.alias(tool),
+                tuple(tools.keywords(tool)),
+                tools.stub(tool),
+                overlaps=tool.read_only and not self._needs_approval(tool),
+            )
+            for tool in tools
+        ]
+
+    def _needs_approval(self, tool: Tool) -> bool:
+        patterns = (*self._commons.ask, *self._ask)
+        return tool.approve or any(fnmatchcase(tool.name, pattern) for pattern in patterns)
+
+    def _as_tool(self, role: "Agent") -> RoleTool:
+        async def call(task: str) -> Any:
+            return await self._call_role(role, task)
+
+        about = f"{role.description} An agent: give it a whole task in words.".strip()
+        tool = RoleTool(call, name=role.name, description=about, parameters=_ROLE_PARAMETERS)
+        tool.own_kernel = keeps_to_itself(role)
+        return tool
+
+    async def _call_role(self, role: "Agent", task: str) -> Any:
+        if self._depth < 1:
+            raise RoleError("Roles are nested as deeply as they may be. Do this task yourself.")
+        call, place = caller.get(), self._place
+        if keeps_to_itself(role) or not call.shares_kernel:
+            workspace, sandbox = role.workspace or place.workspace, role.sandbox or place.sandbox
+            place = Place(workspace, sandbox, role.limits)
+        try:
+            context = ""
+            if role.code and (variables := await (await place.start(self.emit)).variables()):
+                context = f"\n\nThese variables exist:\n{describe_variables(variables)}"
+            model = role.model or self.model
+            actor = Actor(role, model, place, self._commons, called_by=(self, call.id))
+            result = await _to_the_end(actor, actor.begin(task, context=context))
+        finally:
+            if place is not self._place:
+                await asyncio.shield(place.close())
+        if result.status != "answered":
+            raise RoleError(f"{role.name} gave no answer. {result.detail}")
+        return result.answer
+
+
+async def _to_the_end(role: Actor, loop: Loop) -> Result:
+    """Cancelling a role's call cuts the role, which then winds up as any task does."""
+    running = asyncio.create_task(loop.run())
+    cancelled = False
+    while not running.done():
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError:
+            cancelled = True
+            loop.stop("cut", "Its caller was stopped.")
+    role.end(running.result())
+    if cancelled:
+        raise asyncio.CancelledError
+    return running.result()

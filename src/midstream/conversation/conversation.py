@@ -1,0 +1,196 @@
+"""A conversation: tasks in turn, on one kernel and one history."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from midstream.conversation.actor import Actor, Commons
+from midstream.conversation.by_hand import ByHand
+from midstream.conversation.family import family
+from midstream.conversation.keeper import Keeper
+from midstream.conversation.loop import Loop
+from midstream.conversation.place import Place
+from midstream.conversation.resources import connect_servers, lease_models, open_journal
+from midstream.conversation.result import Result
+from midstream.conversation.resume import Past, restore
+from midstream.conversation.tracing import tracer
+from midstream.errors import MidstreamError
+from midstream.events import Event, Notice, StepStarted
+from midstream.kernel.sandbox import Sandbox
+from midstream.messages import Image, Message
+from midstream.models.protocol import Model
+from midstream.reply.pieces import Language
+from midstream.step.calls import describe
+from midstream.step.scope import new_id
+from midstream.store.log import Journal, Log
+from midstream.tools.approval import Approve
+
+if TYPE_CHECKING:
+    from midstream.agent import Agent
+
+Work = Loop | ByHand
+
+
+class Conversation:
+    """Made by `Agent.conversation()`, and used with `async with`."""
+
+    def __init__(
+        self,
+        agent: "Agent",
+        model: Model,
+        resume: str | bool,
+        approve: Approve | None,
+        on_event: Callable[[Event], object] | None,
+    ) -> None:
+        self.id = ""
+        """What to resume it by, once it is open."""
+        self.result: Result | None = None
+        """How the last task came out."""
+        self.ask = list(agent.ask)
+        """Patterns of the tools that need approval. Change it in place, at any time."""
+        self._agent, self._model, self._resume, self._approve = agent, model, resume, approve
+        self._listeners = [on_event] if on_event else []
+        self._place = Place(agent.workspace or Path.cwd(), agent.sandbox or Sandbox(), agent.limits)
+        self._events: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
+        self._resources = AsyncExitStack()
+        self._journal: Journal | None = None
+        self._opened: Actor | None = None
+        self._work: Work | None = None
+        self._running: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self.id:
+            raise MidstreamError("A conversation opens once. Go on with conversation(resume=id).")
+        async with AsyncExitStack() as stack:
+            await self._open(stack)
+            self._resources = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        async with self._resources:
+            self.cut()
+            self._opened = None
+            await self._idle()
+
+    def send(self, message: str, images: Sequence[Image] = ()) -> AsyncGenerator[Event, None]:
+        """Give a task, and iterate over its events up to its `TaskEnded`.
+
+        It waits for any task before it. Closing the iterator early cuts the task.
+        """
+        if not isinstance(message, str) or not message.strip():
+            raise MidstreamError("The task is empty. Say what to do, as text.")
+        return self._perform(lambda: self._actor.begin(message, images))
+
+    def execute(self, code: str, language: Language = "python") -> AsyncGenerator[Event, None]:
+        """Run a person's own code in the kernel, as a task. The model is told of it."""
+        return self._perform(lambda: ByHand(self._actor, code, language))
+
+    def cut(self, note: str = "") -> None:
+        """Stop the reply and its running code. With a note, the task goes on from that note."""
+        if note.strip() and isinstance(self._work, Loop):
+            self._work.correct(note)
+            return
+        if self._work:
+            self._work.stop("cut", "It was cut by the user.")
+        if note.strip():
+            self._actor.history.tell(note)
+
+    @property
+    def history(self) -> tuple[Message, ...]:
+        """What the model will be sent next."""
+        return tuple(self._actor.history.messages)
+
+    async def variables(self) -> dict[str, str]:
+        """The kernel's variables, each with its shape. It waits for a running task."""
+        await self._idle()
+        return await self._place.kernel.variables() if self._place.kernel else {}
+
+    @property
+    def _actor(self) -> Actor:
+        if self._opened is None:
+            raise MidstreamError("The conversation is not open. Use it inside `async with`.")
+        return self._opened
+
+    async def _open(self, stack: AsyncExitStack) -> None:
+        agent, place = self._agent, self._place
+        if journal := open_journal(place.workspace, agent.log, self._resume):
+            stack.callback(self._close_journal, journal)
+        self._journal, self.id = journal, journal.id if journal else new_id()
+        past = Past().read(Log().events(journal.id)) if journal and self._resume else Past()
+        if trace := tracer(self.id, agent.name):
+            self._listeners.append(trace)
+        self._keeper = Keeper(place, journal, self._emit)
+        await stack.enter_async_context(lease_models(agent, self._model))
+        stack.push_async_callback(place.close)
+        if any(each.code for each in family(agent)):
+            await place.start(self._emit)
+        servers = await connect_servers(agent, stack, lambda t: self._emit(Notice(t, "warning")))
+        commons = Commons(self._emit, self._approve, self.ask, self._keeper.before_effects, servers)
+        self._opened = Actor(agent, self._model, place, commons, past.messages)
+        if journal and self._resume:
+            await restore(past, journal, place.kernel, self._opened)
+
+    async def _perform(self, begin: Callable[[], Work]) -> AsyncGenerator[Event, None]:
+        await self._idle()
+        events, actor = self._events, self._actor
+        self._work = work = begin()
+        self._running = asyncio.create_task(self._drive(actor, work))
+        try:
+            while (event := await events.get()) is not None:
+                if isinstance(event, Exception):
+                    raise event
+                yield event
+        finally:
+            if self._work is work:
+                self.cut()
+
+    async def _drive(self, actor: Actor, work: Work) -> None:
+        self._keeper.task_started()
+        fault = None
+        try:
+            result = await work.run()
+        except Exception as error:
+            result, fault = Result(None, "failed", work.budget.usage, describe(error)), error
+        self._work = None
+        await self._keeper.task_ended()
+        self.result = replace(result, conversation=self.id)
+        actor.end(result)
+        self._events.put_nowait(fault)
+        self._events = asyncio.Queue()
+        await self._keeper.save_variables()
+
+    async def _idle(self) -> None:
+        while self._running and not self._running.done():
+            await asyncio.wait([self._running])
+
+    def _emit(self, event: Event) -> None:
+        self._events.put_nowait(event)
+        try:
+            if self._journal:
+                self._journal.append(event)
+        except MidstreamError as error:  # what cannot be recorded must not happen
+            self._fail(str(error))
+        for listener in list(self._listeners):
+            try:
+                listener(event)
+            except Exception as error:
+                self._listeners.remove(listener)
+                self._fail(f"The event callback failed: {describe(error)}")
+        if isinstance(event, StepStarted) and not event.roles:
+            self._keeper.step_started()
+
+    def _close_journal(self, journal: Journal) -> None:
+        self._journal = None
+        try:
+            journal.close()
+        except MidstreamError as error:
+            self._emit(Notice(str(error), "warning"))
+
+    def _fail(self, reason: str) -> None:
+        if self._work:
+            self._work.stop("failed", reason)
+        else:
+            self._events.put_nowait(Notice(reason, "warning"))

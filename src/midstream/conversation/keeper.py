@@ -1,0 +1,87 @@
+"""Keeps work safe: the log, saved variables, the kernel's standby, and what undo needs."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from midstream.conversation.place import Place
+from midstream.errors import MidstreamError
+from midstream.events import Event, Notice
+from midstream.store.log import Journal
+from midstream.store.undo import Snapshot
+
+# Within a task, saving variables may take about a twentieth of the time.
+_SAVING_SHARE = 0.05
+_SAVE_AT_MOST_EVERY = 2.0
+
+
+class Keeper:
+    """Does its chores while the model is thinking. With no journal, nothing is stored."""
+
+    def __init__(
+        self, place: Place, journal: Journal | None, emit: Callable[[Event], None]
+    ) -> None:
+        self._place, self._journal, self._emit = place, journal, emit
+        self._snapshot: asyncio.Task[Snapshot | None] | None = None
+        self._chores: asyncio.Task[None] | None = None
+        self._unsaved = False
+        self._next_save = 0.0
+
+    def task_started(self) -> None:
+        self._next_save = time.monotonic() + _SAVE_AT_MOST_EVERY
+        if self._journal and self._place.kernel:
+            self._snapshot = asyncio.create_task(self._take_snapshot())
+
+    def step_started(self) -> None:
+        if self._chores is None or self._chores.done():
+            self._chores = asyncio.create_task(self._do_chores())
+
+    async def before_effects(self) -> None:
+        if self._journal and not self._snapshot:
+            self._snapshot = asyncio.create_task(self._take_snapshot())
+        await self._wait()
+        self._unsaved = True
+
+    async def task_ended(self) -> None:
+        await self._wait()
+        taken, self._snapshot = self._snapshot, None
+        if taken and (snapshot := taken.result()):
+            try:
+                warnings = await asyncio.to_thread(snapshot.finish)
+            except (MidstreamError, OSError) as error:
+                warnings = [f"This task cannot be undone: {error}"]
+            for warning in warnings:
+                self._emit(Notice(warning, "warning"))
+
+    async def save_variables(self) -> None:
+        if not (self._journal and self._place.kernel and self._unsaved):
+            return
+        self._unsaved, began = False, time.monotonic()
+        try:
+            saved = await self._place.kernel.save()
+            self._journal.save_variables(saved.data, saved.lost)
+        except MidstreamError as error:
+            self._emit(Notice(f"The variables could not be saved: {error}", "warning"))
+        pause = max(_SAVE_AT_MOST_EVERY, (time.monotonic() - began) / _SAVING_SHARE)
+        self._next_save = time.monotonic() + pause
+
+    async def _do_chores(self) -> None:
+        if self._place.kernel:
+            with suppress(MidstreamError):  # opening the next block reports a lost kernel
+                await self._place.kernel.checkpoint()
+        if time.monotonic() > self._next_save:
+            await self.save_variables()
+
+    async def _take_snapshot(self) -> Snapshot | None:
+        try:
+            return await asyncio.to_thread(Snapshot.take, self._place.workspace)
+        except (MidstreamError, OSError) as error:
+            self._emit(Notice(f"This task cannot be undone: {error}", "warning"))
+            return None
+
+    async def _wait(self) -> None:
+        if unfinished := [
+            task for task in (self._snapshot, self._chores) if task and not task.done()
+        ]:
+            await asyncio.wait(unfinished)

@@ -1,0 +1,20 @@
+"""How a task came out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from midstream.events import Status
+from midstream.messages import Usage
+
+
+@dataclass(frozen=True)
+class Result:
+    answer: Any
+    """The reply's text or the value of `final_answer`, as the type `output` if one is set."""
+    status: Status
+    usage: Usage
+    """Of the whole task, its roles included."""
+    detail: str = ""
+    """Why the task ended, unless it was answered."""
+    conversation: str = ""
+    """The id to resume it by."""

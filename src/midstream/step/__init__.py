@@ -1,0 +1,1 @@
+"""One model reply, and what it sets off."""
