@@ -203,7 +203,8 @@ class Responses(Wire):
                     yield "A message is empty."
                 case "message" if item["role"] != "assistant" or turns[-1][0] != "call":
                     turns.append((item["role"], None, None))
-        yield from self.call_faults(turns, [tool["name"] for tool in self.body.get("tools", [])])
+        offered = [tool["name"] for tool in self.body.get("tools", []) if "name" in tool]
+        yield from self.call_faults(turns, offered)
 
     def response(self, status, **fields):
         head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "toy"}

@@ -134,7 +134,7 @@ def _block(part: Part) -> Json:
             return {
                 "type": "tool_result",
                 "tool_use_id": _legal_id(part.call_id),
-                "content": [_block(each) for each in (text, *part.images)],
+                "content": [_block(text), *map(_block, part.images)],
                 "is_error": part.failed,
             }
         case Reasoning():

@@ -40,7 +40,7 @@ class Connection:
             client = _client(sdk, provider, _address(provider, base_url), self._http)
         elif not isinstance(client, sdk._base_client.AsyncAPIClient):
             raise ModelError(
-                f"{provider.prefix}: needs an async client from the {sdk.__name__} package, "
+                f"Give an async client from the {sdk.__name__} package, "
                 f"not {type(client).__name__}."
             )
         self._client = client
@@ -134,7 +134,7 @@ def _client(sdk: Any, provider: Provider, url: str | None, http: httpx2.AsyncCli
     key = next(filter(None, map(_variable, provider.keys)), None)
     if key and not (key.isascii() and key.isprintable()):
         raise ModelError(f"{provider.keys[0]} holds a character that no key has. Copy it again.")
-    no_key = ModelError(f"{provider.prefix}: needs a key. Set {provider.keys[0]}.")
+    no_key = ModelError(f"There is no key. Set {provider.keys[0]}.")
     if provider.prefix == "azure":
         if not url:
             raise ModelError("Set AZURE_OPENAI_ENDPOINT to https://RESOURCE.openai.azure.com.")

@@ -16,6 +16,7 @@ _THINK_TAGS = {"<think>": True, "<thinking>": True, "</think>": False, "</thinki
 _TAGS = (OPEN, *_THINK_TAGS)
 _MARK = re.compile("|".join(["\n", *_TAGS]))
 _FENCE = re.compile(r"\s*(?:[-*+] |\d+[.)] )?(?=[`~])(`{3,}|~{3,})([^`]*)|[^`]*(`{3,})(\w+)\s*")
+_INLINE_CODE = re.compile(r"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)")
 _FUNCTION = "<function="
 _JSON_HEAD = re.compile(
     r'\s*\{\s*"name"\s*:\s*"([^"\\]+)"\s*,\s*"(?:arguments|parameters)"\s*:\s*(?=\{)'
@@ -77,7 +78,7 @@ class Leaks:
         if not mark:
             return
         tag = self._take(len(mark[0]))
-        quoted = bool(self._fence) or self._line.count("`") % 2 == 1
+        quoted = bool(self._fence) or "`" in _INLINE_CODE.sub("", self._line)
         if tag == OPEN and not (quoted or self._thinking or self._line.lstrip()[:1] == ">"):
             self._read = self._head
             return
@@ -178,7 +179,7 @@ def _parse(body: str, tools: tuple[ToolSpec, ...]) -> tuple[str, str] | None:
     name, pairs = named[1] or named[2], _PARAMETER.findall(body)
     if named[1] or _PARAMETER.sub("", body[named.end() :]).strip() != "</function>":
         return name, OPEN + body
-    schemas = next((t.parameters.get("properties", {}) for t in tools if t.name == name), {})
+    schemas = {tool.name: tool.parameters for tool in tools}.get(name, {}).get("properties", {})
     return name, json.dumps({key: _typed(text, schemas.get(key)) for key, text in pairs})
 
 

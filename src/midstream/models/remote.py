@@ -68,8 +68,14 @@ class RemoteModel:
             await connection.aclose()
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
-        connection = await self._connect()
+        if self._sdk is None:
+            self._sdk = await asyncio.to_thread(self._import)
+        sdk_error = (
+            self._sdk.AnthropicError if self._provider.wire == "messages" else self._sdk.OpenAIError
+        )
+        connection = None
         try:
+            connection = self._connect()
             try:
                 wire, response = await self._ask(connection, request)
             except StaleReasoning:
@@ -88,12 +94,12 @@ class RemoteModel:
                 raise
             finally:
                 await response.aclose()
-        except ModelError as error:
-            raise ModelError(connection.without_keys(f"{self.name}: {error}"), error.kind) from None
+        except (ModelError, sdk_error) as error:
+            said = f"{self.name}: {error}"
+            said = connection.without_keys(said) if connection else said
+            raise ModelError(said, getattr(error, "kind", "fatal")) from None
 
-    async def _connect(self) -> "Connection":
-        if self._sdk is None:
-            self._sdk = await asyncio.to_thread(self._import)
+    def _connect(self) -> "Connection":
         from midstream.models.connection import Connection
 
         loop = asyncio.get_running_loop()

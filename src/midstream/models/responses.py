@@ -139,7 +139,7 @@ def _assistant(turn: Message) -> Iterator[Json]:
 def _user(turn: Message) -> Iterator[Json]:
     for part in turn.parts:
         if isinstance(part, CallResult):
-            mixed = [_content(each) for each in (Text(part.text), *part.images)]
+            mixed = [_content(Text(part.text)), *map(_content, part.images)]
             output = mixed if part.images else part.text
             yield {"type": "function_call_output", "call_id": part.call_id, "output": output}
     if content := [_content(part) for part in turn.parts if isinstance(part, Text | Image)]:

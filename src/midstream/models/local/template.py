@@ -1,0 +1,101 @@
+"""From a request to a prompt, through the model's own chat template."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from jinja2 import TemplateError
+
+from midstream.messages import Call, CallResult, Image, Message, Text
+from midstream.models.chat import function_tool
+from midstream.models.leaks import CLOSE, OPEN
+from midstream.models.protocol import ModelError, Request
+from midstream.models.wire import Json, turns
+
+_TOOLS = f"""You can call these functions:
+{{}}
+
+To call one, write:
+{OPEN}
+{{{{"name": "NAME", "arguments": {{{{...}}}}}}}}
+{CLOSE}"""
+_NO_IMAGE = "(An image, which you cannot see.)"
+# SmolLM3's switch for leaving out its dated preamble. It leaves out the tools too.
+_BARE = "/system_override"
+
+
+class Template:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        if not tokenizer.chat_template:
+            raise ValueError("It has no chat template.")
+        source = str(tokenizer.chat_template)
+        self._has_bare_mode = _BARE in source
+        # We read calls in one form alone. Where the template has another, we write ours in.
+        self._offers_tools = OPEN in source
+        self._replays_calls = self._offers_tools and "tool_calls" in source
+        self._today = datetime.now()  # A date that moved on would spoil the cache.
+        special = (t.content for t in tokenizer.added_tokens_decoder.values() if t.special)
+        controls = [re.escape(t) for t in special if not re.search("think|tool_", t)]
+        self._control = re.compile("|".join(controls) or "(?!)")
+
+    def render(self, request: Request, *, thinking: bool) -> str:
+        system, tools = request.system, [function_tool(tool) for tool in request.tools]
+        if tools and not self._offers_tools:
+            listed = "\n".join(json.dumps(tool["function"]) for tool in tools)
+            system, tools = f"{system}\n\n{_TOOLS.format(listed)}".strip(), []
+        if self._has_bare_mode and system and not tools and not thinking:
+            system += _BARE
+        messages = [each for turn in turns(request.messages) for each in self._messages(turn)]
+        try:
+            opening = [self._message("system", system)] if system else []
+            return self._apply([*opening, *messages], tools, thinking)
+        except TemplateError:  # Some templates have no system role.
+            messages[0] = self._message("user", f"{system}\n\n{messages[0]['content']}")
+        try:
+            return self._apply(messages, tools, thinking)
+        except TemplateError as error:
+            raise ModelError(f"The model's chat template refused the history: {error}") from None
+
+    def _apply(self, messages: list[Json], tools: list[Json], thinking: bool) -> str:
+        prompt: str = self._tokenizer.apply_chat_template(
+            messages,
+            tools=tools or None,
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=thinking,
+            strftime_now=self._today.strftime,
+        )
+        return prompt.encode(errors="replace").decode()
+
+    def _messages(self, turn: Message) -> Iterator[Json]:
+        texts: list[str] = []
+        calls: list[Json] = []
+        for part in turn.parts:
+            match part:
+                case Text():
+                    texts.append(part.text)
+                case Image():
+                    texts.append(_NO_IMAGE)
+                case Call() if self._replays_calls:
+                    function = {"name": part.name, "arguments": part.arguments}
+                    calls.append({"type": "function", "id": part.id, "function": function})
+                case Call():
+                    call = {"name": part.name, "arguments": part.arguments}
+                    texts.append(f"{OPEN}\n{json.dumps(call, ensure_ascii=False)}\n{CLOSE}")
+                case CallResult():
+                    text = "\n".join([part.text, *[_NO_IMAGE for _ in part.images]])
+                    if self._replays_calls:
+                        yield self._message("tool", text)
+                    else:
+                        texts.append(f"<tool_response>\n{text}\n</tool_response>")
+        if texts or calls:
+            message = self._message(turn.role, "\n".join(texts))
+            yield {**message, "tool_calls": calls} if calls else message
+
+    def _message(self, role: str, text: str) -> Json:
+        """A zero-width space keeps text that spells a control token from acting as one."""
+        content = self._control.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
+        return {"role": role, "content": content}
