@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from midstream.errors import MidstreamError
+from midstream.tools.repair import mend_call
 from midstream.tools.stubs import type_hint
 from midstream.tools.tool import Tool, tool
 from midstream.tools.toolset import ToolSet
@@ -127,3 +128,37 @@ def test_providers_get_a_plain_object():
     assert (empty.name, empty.parameters) == ("a_b", {"type": "object", "properties": {}})
     assert list(union.parameters["properties"]) == ["a", "b"]
     assert "anyOf" not in union.parameters
+
+
+KEYWORDS = [
+    "type",
+    "properties",
+    "required",
+    "items",
+    "prefixItems",
+    "enum",
+    "anyOf",
+    "allOf",
+    "$ref",
+    "a",
+]
+LEAVES = st.sampled_from([None, True, False, 1, "a", "#", "#/properties/a", "object", "array"])
+
+
+@settings(max_examples=200)
+@given(
+    st.recursive(
+        LEAVES,
+        lambda inner: (
+            st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYWORDS), inner)
+        ),
+        max_leaves=12,
+    )
+)
+def test_a_faulty_schema_breaks_only_its_own_calls(schema):
+    made = named("x", {"properties": {"a": schema}})
+    tools = ToolSet([made])
+    assert ast.parse(tools.stub(made))
+    assert tools.specs()[0].name == "x"
+    for value in ("1", [1], {"A": None}):
+        assert len(mend_call("x", {"a": value}, tools).members) == 1

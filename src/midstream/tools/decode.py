@@ -13,6 +13,7 @@ Note = Callable[[str, str], None]
 """Records a repair: its kind and a detail."""
 
 MAX_CHARS = 32_000_000
+MAX_BROKEN_CHARS = 2_000_000
 MAX_DEPTH = 64
 
 _TOKEN = re.compile(
@@ -59,8 +60,9 @@ def decode(text: str, note: Note) -> list[Any]:
         raise Refusal("too-large", f"The arguments are over {MAX_CHARS:,} characters. Send less.")
     try:
         return [loads(text)]
-    except ValueError:
-        pass
+    except ValueError as error:
+        if len(text) > MAX_BROKEN_CHARS:
+            raise malformed(f"the arguments are not valid JSON ({error})") from None
     text = text.strip().removeprefix("\ufeff")
     opening = None if text.startswith(('"', "'")) else _OPENING.match(text)
     position = opening.end() if opening else 0

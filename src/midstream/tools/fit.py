@@ -24,6 +24,8 @@ Notes = list[tuple[str, str]]
 _ENVELOPES = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name")
 _ECHOED_KEYS = ("required", "additionalProperties", "title", "description", "id")
+_BARE = {"type", "title", "description", "default"}
+"""Keywords that allow every value of the type."""
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _NULLS = ("null", "None")
 _BOOLEANS = {"true": True, "false": False}
@@ -118,6 +120,8 @@ class _Fitter:
         typed = [shape for shape in options if _has_type(value, shape)]
         if isinstance(value, dict | list) and len(typed) == 1:
             return self._shape(value, typed[0], path, notes)
+        if not isinstance(value, dict | list) and any(s.keys() <= _BARE for s in typed):
+            return value
         valid = [shape for shape in typed if self.allows(shape, value)]
         trials: list[tuple[Notes, Any]] = []
         refusals = []

@@ -31,8 +31,10 @@ class McpServer:
             raise MidstreamError(f"The MCP server {self.name!r} {problem}.")
 
     def _problem(self) -> str | None:
-        if bool(self.command) == bool(self.url):
-            return "needs either a command or a url, and not both"
+        if not self.command and not self.url:
+            return "needs either a command or a url"
+        if self.command and self.url:
+            return "has both a command and a url. Keep one"
         if isinstance(self.args, str):
             return "needs its args as a list, one item for each argument"
         if self.url and not self.url.lower().startswith(("http://", "https://")):

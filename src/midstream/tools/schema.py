@@ -29,12 +29,12 @@ def shapes(schema: Any, root: Schema, _open: tuple[str, ...] = ()) -> list[Schem
     """
     if not isinstance(schema, dict):
         return [] if schema is False else [{}]
-    parts = [shapes(each, root, _open) for each in schema.get("allOf", ())]
+    parts = [shapes(each, root, _open) for each in _listed(schema, "allOf")]
     if isinstance(ref := schema.get("$ref"), str) and ref not in _open:
         parts.append(shapes(_follow(ref, root), root, (*_open, ref)))
     for union in ("anyOf", "oneOf"):
-        if union in schema:
-            parts.append([shape for each in schema[union] for shape in shapes(each, root, _open)])
+        if members := _listed(schema, union):
+            parts.append([shape for each in members for shape in shapes(each, root, _open)])
     found = [{k: v for k, v in schema.items() if k not in ("allOf", "anyOf", "oneOf", "$ref")}]
     for part in parts:
         found = [_merge(outer, inner) for outer in found for inner in part][:_MAX_SHAPES]
@@ -47,13 +47,12 @@ def properties(shape: Schema) -> dict[str, Any]:
 
 
 def required(shape: Schema) -> list[str]:
-    found = shape.get("required")
-    return found if isinstance(found, list) else []
+    return [key for key in _listed(shape, "required") if isinstance(key, str)]
 
 
-def choices(shape: Schema) -> list[Any] | None:
+def choices(shape: Schema) -> list[Any]:
     """The only values allowed, if the shape lists them."""
-    return [shape["const"]] if "const" in shape else shape.get("enum")
+    return [shape["const"]] if "const" in shape else _listed(shape, "enum")
 
 
 def item_schemas(shape: Schema) -> tuple[list[Any], Any]:
@@ -61,7 +60,7 @@ def item_schemas(shape: Schema) -> tuple[list[Any], Any]:
     items = shape.get("items", True)
     if isinstance(items, list):  # A tuple, as drafts before 2020 wrote it.
         return items, shape.get("additionalItems", True)
-    return shape.get("prefixItems", []), items
+    return _listed(shape, "prefixItems"), items
 
 
 def top_shape(root: Schema) -> Schema:
@@ -73,6 +72,12 @@ def top_shape(root: Schema) -> Schema:
         "properties": {key: each for shape in found for key, each in properties(shape).items()},
         "required": [k for k in required(found[0]) if all(k in required(s) for s in found)],
     }
+
+
+def _listed(schema: Schema, keyword: str) -> list[Any]:
+    """One server's faulty schema must not stop us from describing the other tools."""
+    found = schema.get(keyword)
+    return found if isinstance(found, list) else []
 
 
 def _follow(ref: str, root: Schema) -> Any:
@@ -97,9 +102,7 @@ def _merge(outer: Schema, inner: Schema) -> Schema:
         merged["properties"] = dict(properties(outer))
         for key, each in properties(inner).items():
             both = key in merged["properties"]
-            merged["properties"][key] = (
-                {"allOf": [outer["properties"][key], each]} if both else each
-            )
+            merged["properties"][key] = {"allOf": [properties(outer)[key], each]} if both else each
     if "required" in outer and "required" in inner:
         merged["required"] = list(dict.fromkeys(required(outer) + required(inner)))
     return merged

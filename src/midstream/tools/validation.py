@@ -13,7 +13,8 @@ from referencing import Registry
 
 def validator(schema: dict[str, Any]) -> Validator:
     """A validator for the schema's own draft. Its registry is empty, so it fetches no `$ref`."""
-    draft: type = validators.validator_for(schema, default=Draft202012Validator)
+    named = {"$schema": str(schema.get("$schema"))}
+    draft: type = validators.validator_for(named, default=Draft202012Validator)
     made: Validator = _lenient(draft)(schema, registry=Registry())
     return made
 

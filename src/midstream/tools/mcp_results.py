@@ -1,0 +1,64 @@
+"""What an MCP tool returns, as a value for code."""
+
+from typing import TYPE_CHECKING, Any
+
+from midstream.messages import Image
+from midstream.tools.results import Illustrated
+from midstream.tools.schema import Schema, properties, required
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult, ContentBlock
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""Providers reject a request that holds any other."""
+
+
+class McpToolError(RuntimeError):
+    """A tool of an MCP server failed, or its server did."""
+
+
+def value_schema(output: Schema | None) -> Schema:
+    """The schema of the values that `read_result` gives for a tool with this output schema."""
+    if output is None:
+        return {"type": "string"}
+    if _wraps_one_value(output):
+        return {"allOf": [output["properties"]["result"]], "$defs": output.get("$defs", {})}
+    return output
+
+
+def read_result(result: "CallToolResult", output: Schema | None) -> Illustrated:
+    """The structured content, or else the text, with any images."""
+    images: list[Image] = []
+    text = "\n".join(_read_block(block, images) for block in result.content)
+    if result.is_error:
+        raise McpToolError(text or "The tool failed, and gave no reason.")
+    value: Any = result.structured_content
+    if value is None:
+        value = text
+    elif output and _wraps_one_value(output) and isinstance(value, dict):
+        value = value.get("result", value)
+    return Illustrated(value, tuple(images))
+
+
+def _wraps_one_value(output: Schema) -> bool:
+    """Structured content had to be an object until 2026, so SDKs put other values in `result`."""
+    return list(properties(output)) == required(output) == ["result"]
+
+
+def _read_block(block: "ContentBlock", images: list[Image]) -> str:
+    from mcp.types import TextResourceContents
+
+    if block.type == "text":
+        return block.text
+    if block.type == "resource_link":
+        return f"[{block.name}]({block.uri})"
+    if block.type != "resource":
+        media_type, data = block.mime_type, block.data
+    elif isinstance(block.resource, TextResourceContents):
+        return block.resource.text
+    else:
+        media_type, data = block.resource.mime_type or "binary", block.resource.blob
+    if media_type not in _IMAGE_TYPES:
+        return f"[{media_type} data, left out]"
+    images.append(Image(media_type, data))
+    return f"[image {len(images)}]"

@@ -1,0 +1,86 @@
+import json
+from dataclasses import asdict
+
+import pytest
+
+from midstream.errors import MidstreamError
+from midstream.tools import McpServer
+from midstream.tools.mcp import read_mcp_config
+
+VS_CODE = """{
+  // Servers for this folder, as in C:\\work
+  "inputs": [],
+  "servers": {
+    "files": {
+      "type": "stdio",
+      "command": "npx",
+      "args": ["${workspaceFolder}/é", "--port", 80,],
+      "env": {"A": "${env:TOKEN}", "B": "${UNSET:-plain}", "C": true, "D": null},
+      "cwd": "sub",
+      "trustReadOnly": true,
+    },
+    /* Paused. */
+    "old": {"command": "${UNSET}", "disabled": true},
+    "web": {"type": "http", "url": "https://example.com//mcp", "headers": {"Key": "${TOKEN}"}},
+  },
+}
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("key", ["servers", "mcpServers", "mcp_servers"])
+def test_a_file_as_people_save_it(tmp_path, monkeypatch, encoding, newline, key):
+    monkeypatch.setenv("TOKEN", "${kept}")
+    path = tmp_path / ".vscode" / "mcp.json"
+    path.parent.mkdir()
+    path.write_text(VS_CODE.replace('"servers"', f'"{key}"'), encoding, newline=newline)
+    files = McpServer(
+        "files",
+        command="npx",
+        args=[f"{tmp_path}/é", "--port", "80"],
+        env={"A": "${kept}", "B": "plain", "C": "true"},
+        cwd=tmp_path / "sub",
+        trust_read_only=True,
+    )
+    web = McpServer("web", url="https://example.com//mcp", args=[], headers={"Key": "${kept}"})
+    assert [asdict(each) for each in read_mcp_config(path)] == [asdict(files), asdict(web)]
+
+
+def entry(**fields):
+    return json.dumps({"mcpServers": {"x": fields}})
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        (None, "cannot be read"),
+        ("", "not valid JSON"),
+        ('{\n"mcpServers": {"x" {}}}', "line 2"),
+        ('{"mcpServers": {"x": {}, "x": {}}}', "Duplicate"),
+        ('{"mcpServers":\n{"x": {"command": "C:\\Users\\bin"}}}', "Line 2 has a lone backslash"),
+        ("[]", '"mcpServers" or "servers"'),
+        ('{"mcpServers": []}', '"mcpServers" or "servers"'),
+        (entry(), "'x' needs either a command or a url"),
+        (entry(url="example.com"), "http://"),
+        (entry(command="a", args="b c"), 'a list for "args"'),
+        (entry(command="a", args=[3.10]), "in quotes"),
+        (entry(command="a", disabled="false"), "true or false"),
+        (entry(command="a", envFile=".env"), "envFile"),
+        (entry(command="${UNSET}"), "variable UNSET, which is not set"),
+        (entry(command="${input:key}"), "only an editor fills"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_fault(tmp_path, text, named):
+    path = tmp_path / "mcp.json"
+    if text is not None:
+        path.write_text(text)
+    with pytest.raises(MidstreamError) as error:
+        read_mcp_config(path)
+    assert str(error.value).startswith(str(path))
+    assert named in str(error.value)
+
+
+def test_a_server_never_shows_its_keys():
+    server = McpServer("x", url="https://example.com/?key=secret", headers={"Key": "secret"})
+    assert "secret" not in repr(server)
