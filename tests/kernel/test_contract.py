@@ -61,7 +61,8 @@ async def test_the_namespace_outlives_blocks_and_errors(kernel):
 async def test_output_keeps_its_order_across_streams_c_code_and_children(kernel):
     code = """
         import ctypes, subprocess, sys
-        print(1); print(2, file=sys.stderr); ctypes.CDLL(None).puts(b"3"); subprocess.run(["echo", "4"]);
+        print(1); print(2, file=sys.stderr); ctypes.CDLL(None).puts(b"3")
+        subprocess.run(["echo", "4"]);
     """
     assert await shown(kernel, code) == "1\n2\n3\n4\n"
 
@@ -319,6 +320,11 @@ async def test_figures_become_images_and_new_files(kernel, tmp_path):
     assert base64.b64decode(run.images[0][0].data) == (tmp_path / "figure-2.png").read_bytes()
     assert (tmp_path / "figure-1.png").read_text() == "mine"
     assert not (await Run(kernel)("1")).images
+
+
+async def test_a_wide_frame_shows_its_columns(kernel):
+    code = "import pandas as pd\npd.DataFrame({f'column_{n}': [n] for n in range(30)})"
+    assert "column_15" in await shown(kernel, code)
 
 
 async def test_stashed_text_can_be_read(kernel):

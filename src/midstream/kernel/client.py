@@ -84,14 +84,15 @@ class PythonKernel:
         if self._blocks:  # A role's block falls with its caller's.
             return
         async with self._housekeeping:
-            await self._recovered()
-            if self._blocks or self._checkpointed == self._state:
-                return
-            with suppress(Died):
-                await self._fork()
-                if not self._standby:
-                    await self._save()
-                self._checkpointed = self._state
+            for _ in range(2):  # The worker may turn out to have died since the last block.
+                await self._recovered()
+                if self._blocks or self._checkpointed == self._state:
+                    return
+                with suppress(Died):
+                    await self._fork()
+                    if not self._standby:
+                        await self._save()
+                    self._checkpointed = self._state
 
     async def variables(self) -> dict[str, str]:
         for _ in range(2):

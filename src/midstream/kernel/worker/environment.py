@@ -55,10 +55,16 @@ def prepare(show_image: Callable[[str, str | None], None]) -> None:
 
         install(show_image)
 
+    def adapt_pandas() -> None:
+        # To fit a terminal that is not there, it would hide most columns.
+        sys.modules["pandas"].set_option("display.max_columns", 40)
+        sys.modules["pandas"].set_option("display.width", 200)
+
     # `awaiting` imports asyncio itself, and may be what sets this off.
     sys.meta_path[:0] = [
         AfterImport("asyncio", lambda: None if is_loaded("awaiting") else adapt_asyncio()),
         AfterImport("matplotlib.pyplot", adapt_pyplot),
+        AfterImport("pandas", adapt_pandas),
     ]
     # Workspace modules come after the standard library, which we need, and before packages.
     library = sys.path.index(os.path.dirname(os.__file__))

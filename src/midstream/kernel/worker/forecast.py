@@ -64,7 +64,7 @@ class Forecast:
             elif isinstance(node, ast.Assign):
                 value = self.evaluate(node.value)
                 for target in node.targets:
-                    self.assign(target, PART if value is UNKNOWN and node.targets[1:] else value)
+                    self.assign(target, value)
             elif isinstance(node, ast.AugAssign):
                 self.augment(node)
             elif isinstance(node, ast.AnnAssign) and node.value and is_inert(node.annotation):

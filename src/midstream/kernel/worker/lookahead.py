@@ -29,6 +29,8 @@ MAX_CALLS = 1000
 """Real calls in one statement, after which it goes on without look-ahead."""
 MAX_STEPS = 500_000
 """Spent on forecasts while one statement runs."""
+MAX_FORECAST_STEPS = 50_000
+"""Spent on one of them, for which a result may have to wait."""
 MAX_VALUE_BYTES = 1_000_000
 """Arguments or a result that a forecast works with."""
 
@@ -68,7 +70,7 @@ class LookAhead:
             self.trees.clear()
         self.queue = {statement: text, **self.queue}
         self.running, self.steps, self.made, self.stale = statement, MAX_STEPS, 0, True
-        if any(name in text for name in self.tools) and sys.stdout is sys.__stdout__:
+        if self.names_a_tool(text) and sys.stdout is sys.__stdout__:
             from .values import Snapshot
 
             if tree := self.tree(statement):
@@ -144,7 +146,7 @@ class LookAhead:
             key = (statement, name, dumps(bind(self.tools[name].binding, args, keywords)))
             index = counts[key] = counts.get(key, -1) + 1
             made = self.calls.get(key, [])[index : index + 1]
-            if len(key[2]) > MAX_VALUE_BYTES:
+            if len(key[2]) > MAX_VALUE_BYTES or len(wanted) > MAX_CALLS:
                 raise Stop
             if not made or not made[0].answer:
                 wanted.append((key, index))
@@ -156,18 +158,25 @@ class LookAhead:
             forecast.spend(len(made[0].line) // 200)
             return loads(made[0].line)["value"]
 
-        forecast = Forecast(snapshot, self.tools, call, self.steps)
+        steps = min(self.steps, MAX_FORECAST_STEPS)
+        forecast = Forecast(snapshot, self.tools, call, steps)
+        statements = list(self.queue)
+        while statements and not self.names_a_tool(self.queue[statements[-1]]):
+            statements.pop()
         try:
-            for statement in self.queue:
+            for statement in statements:
                 tree = self.tree(statement)
                 if tree is None:
                     break
                 forecast.execute_all(tree.body)
         except Exception:
             pass  # It is a barrier, or an error that the real code will meet too.
-        self.steps, self.stale = forecast.steps, False
+        self.steps, self.stale = self.steps - steps + forecast.steps, False
         if self.steps > 0 or wanted:
             self.wanted, self.awaited, self.blind = wanted, [], forecast.blind
+
+    def names_a_tool(self, text: str) -> bool:
+        return any(name in text for name in self.tools)
 
     def tree(self, statement: str) -> Module | None:
         if statement not in self.trees:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 STASH_ENTRIES = 20
 STASH_CHARS = 32_000_000
+HEADROOM_BYTES = 16_000_000
 
 
 class Halted(BaseException):
@@ -157,6 +158,8 @@ class Runner:
                 self.exposed = False
         except BaseException as error:
             self.exposed = False
+            if isinstance(error, MemoryError):
+                die_if_full()
             outcome = {"status": "halted"} if block.halted else self.explain(error, block, text)
         else:
             outcome = {"status": "halted" if block.halted else "done"}
@@ -248,8 +251,17 @@ class Runner:
             while channel.commands:
                 self.obey()
             answers = channel.answers
-            if block.ahead:
+            if block.ahead and (not call.answer or "value" in call.answer):
                 block.ahead.advance()
             if call.answer and not channel.commands:
                 return
             channel.wait(lambda: channel.commands or call.answer or channel.answers != answers)  # noqa: B023
+
+
+def die_if_full() -> None:
+    """A worker with no memory left is of no use, and its standby has some."""
+    try:
+        bytes(HEADROOM_BYTES)
+    except MemoryError:
+        os.write(2, b"MemoryError: the sandbox's memory limit was reached.\n")
+        os.kill(os.getpid(), signal.SIGKILL)

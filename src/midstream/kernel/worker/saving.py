@@ -8,6 +8,7 @@ from __future__ import annotations
 import base64
 import importlib
 import io
+import marshal
 import pickle
 import sys
 from contextlib import suppress
@@ -42,7 +43,9 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     holds_code = False
 
     def reducer_override(self, value: Any) -> Any:
-        self.holds_code |= type(value) is CodeType
+        if type(value) is CodeType:
+            self.holds_code = True
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop its file name.
         if binding := proxies.binding_of(value):
             return make_proxy, (binding,)
         if type(value) is FunctionType and value.__globals__ is vars(sys.modules["__main__"]):
