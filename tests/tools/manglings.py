@@ -88,7 +88,8 @@ def _unlist(value, schema, rng, top):
         return value
     lists = [k for k, each in schema.get("properties", {}).items() if each.get("type") == "array"]
     lone = {k: value[k][0] for k in lists if isinstance(value.get(k), list) and len(value[k]) == 1}
-    return value | {k: v for k, v in lone.items() if re.fullmatch(r"\w[\w ,.]*", str(v)) and v}
+    plain = r"(?!null|None)\w[\w ,.]*"  # Alone, the word null has two meanings.
+    return value | {k: v for k, v in lone.items() if re.fullmatch(plain, str(v)) and v}
 
 
 def _respell_keys(value, schema, rng, top):

@@ -155,6 +155,7 @@ def test_values_with_one_meaning(schema, sent, expected):
         ({"type": "number"}, '{"a": NaN}', "malformed-arguments"),
         ({"type": "number"}, '{"a": "1e999"}', "invalid-type"),
         (array(STRING), '{"a": ""}', "invalid-type"),
+        (array(STRING), '{"a": "null"}', "invalid-type"),
         (array(STRING), '{"a": "[urgent] fix"}', "invalid-type"),
         (array(array(INTEGER)), '{"a": [1, 2]}', "invalid-type"),
         ({}, '{"a": ' + "[" * 70 + "]" * 70 + "}", "too-large"),
