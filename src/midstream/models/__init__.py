@@ -1,5 +1,6 @@
 """Models: the built-in ones by name, a scripted one for tests, and the parts for your own."""
 
+from midstream.messages import Usage
 from midstream.models.protocol import (
     CallClosed,
     CallGrew,
@@ -25,5 +26,6 @@ __all__ = [
     "ScriptedModel",
     "Thinking",
     "Truncated",
+    "Usage",
     "load_model",
 ]
