@@ -110,3 +110,9 @@ def test_the_event_holds_a_unified_diff(tmp_path):
     assert apply_edit(tmp_path, "d/f", ("a\n", "c\n")).diff == (
         "--- a/d/f\n+++ b/d/f\n@@ -1,2 +1,2 @@\n-a\n+c\n b\n\\ No newline at end of file\n"
     )
+
+
+def test_a_diff_deep_in_a_file_has_the_real_line_numbers(tmp_path):
+    (tmp_path / "f").write_text("".join(f"{n}\n" for n in range(1, 100)))
+    diff = apply_edit(tmp_path, "f", ("50\n", "x\ny\n")).diff
+    assert diff.endswith("@@ -47,7 +47,8 @@\n 47\n 48\n 49\n-50\n+x\n+y\n 51\n 52\n 53\n")

@@ -1,8 +1,10 @@
 """Applies SEARCH/REPLACE edits to workspace files. See docs/edits.md."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 
 from midstream.events import FileEdited
@@ -12,6 +14,7 @@ from midstream.store.files import FileError, locate, read_file, write_file
 __all__ = ["EditError", "apply_edit", "check_search"]
 
 LARGEST_FILE = 10_000_000
+_CONTEXT = 3
 _BOM = "\ufeff"
 
 
@@ -72,6 +75,21 @@ def _read(workspace: Path, path: str | None, search: str) -> tuple[str, str | No
 
 
 def _diff(source: str, name: str, old: str, new: str) -> str:
-    lines = difflib.unified_diff(lines_of(old), lines_of(new), source, f"b/{name}")
-    unended = "\n\\ No newline at end of file\n"
-    return "".join(line if line.endswith(("\n", "\r")) else line + unended for line in lines)
+    before, after = lines_of(old), lines_of(new)
+    # difflib can take quadratic time, so it gets only the changed part and its context.
+    head = max(0, _shared(before, after) - _CONTEXT)
+    before, after = before[head:], after[head:]
+    tail = max(0, _shared(before[::-1], after[::-1]) - 2 * _CONTEXT)
+    before, after = before[: len(before) - tail], after[: len(after) - tail]
+    lines = []
+    for line in difflib.unified_diff(before, after, source, f"b/{name}", n=_CONTEXT):
+        if line.startswith("@@"):
+            line = re.sub(r"(?<=[-+])\d+", lambda start: str(int(start[0]) + head), line)
+        ended = line.endswith(("\n", "\r"))
+        lines.append(line if ended else line + "\n\\ No newline at end of file\n")
+    return "".join(lines)
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    """How many lines the two start with in common."""
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
