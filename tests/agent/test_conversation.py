@@ -168,7 +168,10 @@ async def test_asking_about_run_code_steps_through_statements(tmp_path):
 
 
 async def test_a_cut_ends_a_wait_for_approval(tmp_path, pay):
-    options = {"approve": lambda _: never(), "on_event": cut_at(e.ApprovalRequested)}
+    async def approve(request):
+        await never()
+
+    options = {"approve": approve, "on_event": cut_at(e.ApprovalRequested)}
     ran = await run(tmp_path, python("pay(1)"), tools=[pay], **options)
     assert ran.result.status == "cut" and not pay.paid
 

@@ -182,7 +182,7 @@ def test_every_provider_accepts_the_history_after_a_wrapper_and_a_cut(tmp_path, 
         assert agent.run("Go.", on_event=events.append).answer == "Done."
     assert done == [2] and not any(each.rejected for each in server.requests)
     history = [event.message for event in events if isinstance(event, e.MessageAdded)]
-    assert calls(history[1]) == [("look", {"bay": 1}), ("nope", {}), ("lock", {"bay": 2})]
+    assert calls(history[1]) == [("look", {"bay": 1}), ("functions_nope", {}), ("lock", {"bay": 2})]
     assert [part.failed for part in history[2].parts] == [False, True, False]
     assert calls(history[3]) == [("run_code", {"code": "1 / 0\n"})]
     assert len([event for event in events if isinstance(event, e.CallRepaired)]) >= 3

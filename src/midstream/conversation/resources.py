@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from midstream.conversation.family import family, servers
 from midstream.errors import MidstreamError
 from midstream.models.protocol import Model
+from midstream.step.builtins import EDIT_FILE, FINAL_ANSWER, RUN_CODE
 from midstream.store.log import Journal, Log
 from midstream.tools.tool import Tool
 
@@ -58,11 +59,13 @@ async def connect_servers(
         return {}
     from midstream.tools.mcp import connect
 
+    own = [each for user in users for each in user.tools if each not in servers(user)]
+    taken = {FINAL_ANSWER, RUN_CODE.name, EDIT_FILE.name, *(each.name for each in own)}
     connected: dict[tuple[int, ...], Sequence[Tool]] = {}
     tools = {}
     for user in users:
         key = tuple(map(id, servers(user)))
         if key not in connected:
-            connected[key] = await stack.enter_async_context(connect(servers(user), notify))
+            connected[key] = await stack.enter_async_context(connect(servers(user), notify, taken))
         tools[user] = connected[key]
     return tools
