@@ -190,6 +190,17 @@ async def test_many_conversations_stream_at_once(server, model):
     assert {reply.text for reply in replies} == {"Together."}
 
 
+async def test_closing_the_model_spares_a_running_stream(server, model):
+    closed = threading.Event()
+    server.replies.append(["Once", closed, " more"])
+    reply = Reply()
+    async for delta in model.stream(request()):
+        reply.deltas.append(delta)
+        await model.aclose()
+        closed.set()
+    assert reply.text == "Once more"
+
+
 def test_one_model_serves_event_loops_in_turn(server, prefix, monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", "azure-test-key")
     server.replies += ["One.", "Two."]

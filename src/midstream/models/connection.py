@@ -45,6 +45,7 @@ class Connection:
             )
         self._client = client
         self.url: httpx2.URL = client.base_url.copy_with(username=None, password=None, query=None)
+        self.streams = 0
         self.wants_spare = True
         """Whether no idle connection is known to be open, as at the start and after a cut."""
         self._warming: set[asyncio.Task[None]] = set()

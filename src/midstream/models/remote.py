@@ -65,7 +65,7 @@ class RemoteModel:
 
     async def aclose(self) -> None:
         if connection := self._connections.pop(asyncio.get_running_loop(), None):
-            await connection.aclose()
+            await self._close_if_unused(connection)
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
         if self._sdk is None:
@@ -76,6 +76,7 @@ class RemoteModel:
         connection = None
         try:
             connection = self._connect()
+            connection.streams += 1
             try:
                 wire, response = await self._ask(connection, request)
             except StaleReasoning:
@@ -98,6 +99,15 @@ class RemoteModel:
             said = f"{self.name}: {error}"
             said = connection.without_keys(said) if connection else said
             raise ModelError(said, getattr(error, "kind", "fatal")) from None
+        finally:
+            if connection:
+                connection.streams -= 1
+                await self._close_if_unused(connection)
+
+    async def _close_if_unused(self, connection: "Connection") -> None:
+        """Another agent may still be streaming from this model when one closes it."""
+        if not connection.streams and connection not in list(self._connections.values()):
+            await connection.aclose()
 
     def _connect(self) -> "Connection":
         from midstream.models.connection import Connection
@@ -211,7 +221,7 @@ class RemoteModel:
                 yield from wire.read(event)
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 raise ModelError(f"The server sent nonsense: {data[:200]!r}", "transient") from None
-            if wire.usage and wire.usage is not counted and not wire.whole:
+            if wire.usage and wire.usage is not counted and not wire.over:
                 yield self._priced(wire.usage, wire, estimated=True)
 
     def _priced(self, usage: Usage, wire: Wire, *, estimated: bool) -> Usage:
