@@ -1,0 +1,1 @@
+"""`midstream serve`: the agent over HTTP. See docs/server.md."""
