@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, TextIO
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -84,8 +84,8 @@ class _Track:
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._console = Console(file=sys.stderr, highlight=False, soft_wrap=True)
+    def __init__(self, file: TextIO | None = None) -> None:
+        self._console = Console(file=file or sys.stderr, highlight=False, soft_wrap=True)
         self._tracks: dict[str | None, _Track] = {}
         self._asking = threading.Lock()
         self._steps, self._began = 0, 0.0
@@ -128,6 +128,11 @@ class Progress:
         self._show_task(track, event)
         self._show_code(track, event)
         self._show_effects(track, event)
+
+    def show_unfinished(self) -> None:
+        """Print the statements that never ended, as in the log of a program that was killed."""
+        for track in self._tracks.values():
+            self._release_running(track)
 
     def _show_task(self, track: _Track, event: e.Event) -> None:
         match event:
@@ -190,7 +195,7 @@ class Progress:
         match event:
             case e.CallStarted(id):
                 track.calls[id] = event
-            case e.CallEnded(id, status, result):
+            case e.CallEnded(id, status, result) if id in track.calls:
                 call, (mark, style) = track.calls.pop(id), _MARKS[status]
                 said = f"{call_text(call.tool, call.arguments)} → {result[:80] or status}"
                 rows = track.lines(f"  {mark}" if call.statement else mark, said, style, "dim")

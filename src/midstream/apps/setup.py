@@ -13,6 +13,7 @@ from midstream.limits import Limits
 from midstream.models.default import DEFAULT_MODEL, default_name
 from midstream.models.providers import load_model
 from midstream.roles import planner
+from midstream.store.log import Log
 
 DEFAULT_MODEL_NOTE = (
     f"No model was named, so this uses {DEFAULT_MODEL}, which is small and runs on this machine. "
@@ -43,7 +44,7 @@ def set_up(flags: Settings) -> Setup:
         tools=_with_roles(members, roles, limits),
         instructions=settings.instructions or "",
         protocol=settings.protocol,
-        workspace=settings.workspace or ".",
+        workspace=settings.workspace or _usual_workspace(settings),
         sandbox=sandbox_of(settings),
         limits=limits,
         code=settings.code is not False,
@@ -52,6 +53,13 @@ def set_up(flags: Settings) -> Setup:
     )
     named = bool(settings.model) or name != DEFAULT_MODEL
     return Setup(agent, settings.resume or bool(settings.continue_), named)
+
+
+def _usual_workspace(settings: Settings) -> str:
+    """A resumed conversation goes on where its files are."""
+    if settings.resume and settings.log is not False:
+        return Log().summary(settings.resume).workspace
+    return "."
 
 
 def sandbox_of(settings: Settings) -> Sandbox:

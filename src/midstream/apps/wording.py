@@ -1,10 +1,13 @@
 """How every front end words an answer, a call, a cost and an event."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from midstream.events import Event
 from midstream.messages import Usage
+
+if TYPE_CHECKING:
+    from midstream.store.undo import Report
 
 
 def answer_text(answer: Any) -> str:
@@ -20,6 +23,16 @@ def usage_text(usage: Usage) -> str:
     about = "~" if usage.estimated else ""
     tokens = f"{about}{usage.input_tokens:,} tokens in, {about}{usage.output_tokens:,} out"
     return tokens if usage.cost is None else f"{tokens}, {about}${usage.cost:.4f}"
+
+
+def undo_text(report: "Report") -> str:
+    lines = [
+        *(f"Restored {path}" for path in report.restored),
+        *(f"Removed {path}" for path in report.removed),
+        *(f"Left {path} alone, as it has changed since" for path in report.left_alone),
+        *(f"Could not restore {path}, as no copy was kept" for path in report.not_covered),
+    ]
+    return "\n".join(lines) or "There is nothing to undo in this workspace."
 
 
 def event_json(event: Event) -> str:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from midstream.apps.cli import doctor, run
+from midstream.apps.cli import doctor, log, run, undo
 from midstream.apps.printable import printable
 from midstream.errors import MidstreamError
 
@@ -16,6 +16,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.add_typer(log.app, name="log")
+app.command()(undo.undo)
 app.command()(doctor.doctor)
 
 

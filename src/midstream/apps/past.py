@@ -1,0 +1,73 @@
+"""Prints what the log holds."""
+
+import json
+import sys
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+
+from midstream.apps.printable import printable
+from midstream.apps.wording import answer_text, usage_text
+from midstream.errors import MidstreamError
+from midstream.events import TaskEnded, TaskStarted
+from midstream.store import export
+from midstream.store.log import Log
+
+_EXPORTS = {
+    "jsonl": export.to_jsonl,
+    "markdown": export.to_markdown,
+    "notebook": export.to_notebook,
+}
+_SUFFIXES = {".md": "markdown", ".ipynb": "notebook"}
+
+
+def print_list(search: str | None, limit: int, *, as_json: bool) -> None:
+    found = Log().conversations(search, limit)
+    if as_json:
+        for each in found:
+            print(json.dumps(asdict(each)))
+    elif not found:
+        print(f"No conversation {'mentions that' if search else 'is stored'}.", file=sys.stderr)
+    else:
+        print(
+            f"{'ID':8}  {'WHEN':16}  {'STATUS':11}  {'TOKENS':>10}  {'COST':>8}  {'TIME':>7}  TASK"
+        )
+        for each in found:
+            usage = each.usage
+            when = f"{datetime.fromtimestamp(each.updated):%Y-%m-%d %H:%M}"
+            tokens = f"{'~' * usage.estimated}{usage.input_tokens + usage.output_tokens:,}"
+            cost = "-" if usage.cost is None else f"${usage.cost:.4f}"
+            spent = f"{tokens:>10}  {cost:>8}  {each.seconds:>5.0f} s"
+            print(f"{each.id[:8]}  {when}  {each.status:11}  {spent}  {printable(each.title[:60])}")
+
+
+def print_conversation(id: str) -> None:
+    from midstream.apps.progress import Progress
+
+    log = Log()
+    about = log.summary(id)
+    print(printable(f"{about.id}: {about.model} in {about.workspace}"))
+    print(f"{about.status}, {usage_text(about.usage)}, {about.seconds:.1f} s")
+    progress = Progress(sys.stdout)
+    for _, event in log.events(id):
+        if isinstance(event, TaskStarted) and not event.roles:
+            progress = Progress(sys.stdout)
+            print(printable(f"\nTask: {event.task}"))
+        elif isinstance(event, TaskEnded) and not event.roles:
+            progress.show_unfinished()
+            answered = event.status == "answered"
+            print(printable(f"Answer: {answer_text(event.answer)}" if answered else event.detail))
+        progress.show(event)
+    progress.show_unfinished()
+
+
+def export_conversation(id: str, format: str | None, output: Path | None) -> None:
+    format = format or _SUFFIXES.get(output.suffix.lower() if output else "", "jsonl")
+    data = _EXPORTS[format](Log().events(id)).encode()
+    if output is None:
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        output.write_bytes(data)
+    except OSError as error:
+        raise MidstreamError(f"{output} cannot be written: {error.strerror}.") from None
