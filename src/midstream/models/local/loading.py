@@ -58,7 +58,9 @@ def _fetch(name: str, tell: Callable[[str], None], abandoned: threading.Event) -
             if _is_whole(folder):
                 return folder
         progress = _progress(name, tell, abandoned)
-        return Path(snapshot_download(name, allow_patterns=_FILES, tqdm_class=progress))
+        folder = Path(snapshot_download(name, allow_patterns=_FILES, tqdm_class=progress))
+        tell(f"Downloaded {name}. Reading its weights.")
+        return folder
     except errors.GatedRepoError:
         message = f"{name} is gated. Accept its terms on Hugging Face, and set HF_TOKEN."
     except (errors.RepositoryNotFoundError, errors.HFValidationError):

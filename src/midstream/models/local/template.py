@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
 from jinja2 import TemplateError
@@ -36,7 +35,6 @@ class Template:
         # We read calls in one form alone. Where the template has another, we write ours in.
         self._offers_tools = OPEN in source
         self._replays_calls = self._offers_tools and "tool_calls" in source
-        self._today = datetime.now()  # A date that moved on would spoil the cache.
         special = (t.content for t in tokenizer.added_tokens_decoder.values() if t.special)
         controls = [re.escape(t) for t in special if not re.search("think|tool_", t)]
         self._control = re.compile("|".join(controls) or "(?!)")
@@ -66,7 +64,6 @@ class Template:
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=thinking,
-            strftime_now=self._today.strftime,
         )
         return prompt.encode(errors="replace").decode()
 
