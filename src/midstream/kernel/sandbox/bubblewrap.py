@@ -15,6 +15,9 @@ from midstream.kernel.sandbox.warden.plan import Plan
 ISOLATE = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
 TMP = Path("/tmp")
 
+Mounts = dict[Path, list[str]]
+"""The options that make each path of the sandbox's tree."""
+
 
 def obstacle() -> Obstacle | None:
     if problem := seccomp.obstacle():
@@ -25,12 +28,15 @@ def obstacle() -> Obstacle | None:
 
 
 def prepare(plan: Plan, policy: Policy) -> None:
-    # Options go by descriptor, so that no granted value shows in `ps` or acts on bwrap itself.
-    options = b"".join(os.fsencode(word) + b"\0" for word in _options(policy))
-    plan.files = (options, seccomp.compile_rules(seccomp.common_rules(internet=True)))
-    plan.command = [str(_program()), "--args", "3", "--seccomp", "4", "--", *plan.command]
-    plan.env, plan.wrappers = {}, 2
-    plan.freeze_devices = os.geteuid() == 0 and _may_mount()
+    mounts = _mounts(policy)
+    if os.stat(os.devnull).st_uid == os.geteuid():  # As their owner, it could change their modes.
+        copies = _device_copies(policy.private / "dev")
+        mounts |= copies
+        plan.freeze_devices = not copies and _may_mount()
+    options = b"".join(os.fsencode(word) + b"\0" for word in _options(policy, mounts))
+    rules = seccomp.compile_rules(seccomp.common_rules(internet=True))
+    plan.bubblewrap = (str(_program()), options, rules)
+    plan.env = {}  # A granted variable must not act on bwrap itself.
     if policy.network and landlock.abi() >= landlock.SCOPES:
         plan.landlock = (0, landlock.SCOPE_ABSTRACT_SOCKETS, [])  # They come with the network.
 
@@ -60,6 +66,22 @@ def _trial(program: str) -> Obstacle | None:
     return Obstacle(why, "allow user namespaces for bwrap (on Ubuntu, in an AppArmor profile)")
 
 
+def _device_copies(folder: Path) -> Mounts:
+    """The quick way to protect the devices. It needs a file system that allows them."""
+    mounts = {}
+    try:
+        folder.mkdir(exist_ok=True)
+        for name in ("null", "zero", "full", "random", "urandom", "tty"):
+            device, copy = os.stat(f"/dev/{name}"), folder / name
+            copy.unlink(missing_ok=True)
+            os.mknod(copy, device.st_mode, device.st_rdev)
+            mounts[Path("/dev", name)] = ["--dev-bind", str(copy)]
+        (folder / "null").read_bytes()
+    except OSError:
+        return {}
+    return mounts
+
+
 def _may_mount() -> bool:
     sys_admin = 1 << 21
     with suppress(OSError):
@@ -68,9 +90,8 @@ def _may_mount() -> bool:
     return False
 
 
-def _options(policy: Policy) -> list[str]:
+def _options(policy: Policy, mounts: Mounts) -> list[str]:
     words = [*ISOLATE, *(["--share-net"] if policy.network else [])]
-    mounts = _mounts(policy)
     for path in sorted(mounts, key=lambda path: path.parts):
         words += [*mounts[path], str(path)]
     for path, (kind, *_) in mounts.items():
@@ -83,8 +104,7 @@ def _options(policy: Policy) -> list[str]:
     return [*words, "--chdir", str(policy.workspace)]
 
 
-def _mounts(policy: Policy) -> dict[Path, list[str]]:
-    """How to make each path of the sandbox's tree."""
+def _mounts(policy: Policy) -> Mounts:
     grants = (*policy.read, *policy.write)
     links = {link: text for link, text in policy.links.items() if not within(link, grants)}
     mounts = {Path("/proc"): ["--proc"], Path("/dev"): ["--dev"]}

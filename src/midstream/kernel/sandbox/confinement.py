@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-import signal
 import sys
 import tempfile
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import Process
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,16 +12,14 @@ from pathlib import Path
 
 from midstream.errors import MidstreamError
 from midstream.kernel.sandbox import backends, landlock, launcher
-from midstream.kernel.sandbox.interpreter import HOST_PYTHON
 from midstream.kernel.sandbox.paths import real
 from midstream.kernel.sandbox.policy import Policy, make_policy
 from midstream.kernel.sandbox.settings import Sandbox, strings
+from midstream.kernel.sandbox.starting import kill_group, start, start_plan
 from midstream.kernel.sandbox.warden.plan import Plan
 from midstream.kernel.sandbox.warden.remove import remove_tree
 from midstream.limits import Limits
 
-_WARDEN = "import sys; sys.path.append(sys.argv.pop()); from warden.start import main; main()"
-_HERE = str(real(__file__).parent)
 _LAUNCHER_GRACE, _WARDEN_GRACE, _PATIENCE, _MOST_OUTPUT = 2, 10, 60, 1 << 20
 
 
@@ -61,17 +58,12 @@ class Confinement:
         command = [self.python, *arguments]
         if self.policy is None:
             command = [*launcher.command(self._sandbox, self._workspace), *command]
-            return await self._start(command, self._workspace, launcher.environment(self._sandbox))
-        if not self.capped:
-            return await self._start(command, self._workspace, self.policy.env)
-        descriptor, path = tempfile.mkstemp(dir=self._private)
-        os.close(descriptor)
-        self._plan(command, self.policy).save(path)
-        env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
-        warden = [str(HOST_PYTHON), "-I", "-S", "-c", _WARDEN, path, _HERE]
-        process = await self._start(warden, Path("/"), env)
-        # The warden must be asked: killed outright, it could not take the orphans with it.
-        process.kill = process.terminate  # type: ignore[method-assign]
+            env = launcher.environment(self._sandbox)
+        elif self.capped:
+            return await start_plan(self._plan(command, self.policy), self._processes)
+        else:
+            env = self.policy.env
+        self._processes.append(process := await start(command, self._workspace, env))
         return process
 
     async def ask(self, program: str, *arguments: str) -> str:
@@ -114,41 +106,19 @@ class Confinement:
             backends.BY_NAME[self.backend].prepare(plan, policy)
         return plan
 
-    async def _start(self, command: list[str], cwd: Path, env: dict[str, str]) -> Process:
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=PIPE,
-                stdout=PIPE,
-                stderr=PIPE,
-                cwd=cwd,
-                env=env,
-                start_new_session=True,
-                creationflags=0x200 if sys.platform == "win32" else 0,  # A new process group.
-            )
-        except OSError as error:
-            raise MidstreamError(f"Could not start {command[0]}: {error.strerror}.") from error
-        self._processes.append(process)
-        return process
-
     async def _end(self, process: Process) -> None:
         transport = process._transport  # type: ignore[attr-defined]
-        if self.capped and process.returncode is None:
-            process.terminate()
+        if self.capped and process.stdin and process.returncode is None:
+            process.kill()  # A warden that runs beside it has no pipes, and follows by itself.
         # `wait` also waits for the pipes, which a reader may have left full. A launcher is ended
         # by closing its input too: killing Docker's client would leave the container running.
-        for stream in range(3):
-            transport.get_pipe_transport(stream).close()
+        for pipe in filter(None, map(transport.get_pipe_transport, range(3))):
+            pipe.close()
         with suppress(TimeoutError):
             async with asyncio.timeout(_WARDEN_GRACE if self.capped else _LAUNCHER_GRACE):
                 await process.wait()
-        if process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                if sys.platform == "win32":
-                    process.kill()
-                else:
-                    os.killpg(process.pid, signal.SIGKILL)
-                await process.wait()
+        kill_group(process)
+        await process.wait()
         transport.close()
 
     async def _prepare(self, notify: Callable[[str], None], read: Sequence[Path]) -> None:

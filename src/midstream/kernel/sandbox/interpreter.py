@@ -47,7 +47,9 @@ def find_interpreter(named: str | None, workspace: Path, writable: Sequence[Path
         needs += _installation(program)
     if not _planted(path, writable):
         needs.append(real(path))
-    return Interpreter(path, tuple(p for p in needs if p.exists() and real(p) == p), links)
+    return Interpreter(
+        path, tuple(p for p in set(needs) if os.path.exists(p) and real(p) == p), links
+    )
 
 
 def _choose(named: str | None, workspace: Path) -> Path:

@@ -21,8 +21,12 @@ from midstream.store.home import home
 SURVEY = """
 import os, sys
 print(sys.implementation.name, "%d.%d" % sys.version_info[:2], getattr(sys, "abiflags", ""))
-for folder in filter(os.path.isdir, sys.path):
-    for name in os.listdir(folder) if os.access(folder, os.R_OK) else ():
+for folder in sys.path:
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        continue
+    for name in names:
         if name.endswith((".dist-info", ".egg-info")):
             print(name.rpartition(".")[0])
 """

@@ -13,7 +13,10 @@ def real(path: str | Path) -> Path:
 
 def within(path: Path, roots: Iterable[Path]) -> bool:
     """Whether the path is one of the roots or lies under one. It follows no link."""
-    return any(path.parts[: len(root.parts)] == root.parts for root in roots)
+    text = (
+        f"{path}{os.sep}"  # Text is several times quicker than parts, and this is on every start.
+    )
+    return any(text.startswith(str(root).rstrip(os.sep) + os.sep) for root in roots)
 
 
 def outermost(paths: Iterable[Path]) -> tuple[Path, ...]:

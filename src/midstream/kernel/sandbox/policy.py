@@ -1,5 +1,6 @@
 """What one sandbox may reach, in terms that every backend can enforce."""
 
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -78,9 +79,10 @@ def make_policy(
         _refuse_planted_links([*named["read"], *named["write"], home().absolute()], write)
     python = os.fspath(sandbox.python) if sandbox.python else None
     interpreter = find_interpreter(python, write[0], () if sandbox.unconfined else write)
-    wanted = [*_system(), *named["read"], *(path.absolute() for path in extra)]
-    read = [*map(real, wanted), *interpreter.needs]
-    links = dict(interpreter.links)
+    system, system_links = _system()
+    wanted = [*named["read"], *(path.absolute() for path in extra)]
+    read = [*filter(os.path.exists, system), *map(real, wanted), *interpreter.needs]
+    links = system_links | interpreter.links
     for path in (*wanted, *named["write"], workspace.absolute()):
         links |= links_to(path)
     if data in (*read, *write) and not sandbox.unconfined:
@@ -103,12 +105,15 @@ def make_policy(
     )
 
 
-def _system() -> list[Path]:
+@functools.cache
+def _system() -> tuple[tuple[Path, ...], dict[Path, str]]:
     names = (_MACOS if sys.platform == "darwin" else _LINUX).split()
     names += [f"/etc/{name}" for name in _ETC.split()]
     if os.path.isdir("/etc"):  # Debian's interpreters and Java keep parts of themselves here.
         names += [f"/etc/{n}" for n in os.listdir("/etc") if n.startswith(("python3", "java-"))]
-    return [Path(name) for name in names if os.path.exists(name)]
+    paths = [Path(name) for name in names if os.path.exists(name)]
+    links = {link: text for path in paths for link, text in links_to(path).items()}
+    return outermost(map(real, paths)), links
 
 
 def _existing(name: str) -> Path:
@@ -141,12 +146,12 @@ def _refuse_planted_links(paths: Sequence[Path], write: Sequence[Path]) -> None:
 
 def _roots(paths: Sequence[Path], data: Path) -> tuple[Path, ...]:
     """Drop each grant that another covers. One around our data does not cover those inside it."""
-    inside = [path for path in paths if within(path, [data])]
+    inside = {path for path in paths if within(path, [data])}
     return outermost(path for path in paths if path not in inside) + outermost(inside)
 
 
 def _covered(path: Path, roots: Sequence[Path], data: Path) -> bool:
-    return within(path, [r for r in roots if within(r, [data]) == within(path, [data])])
+    return any(within(path, [r]) and within(r, [data]) == within(path, [data]) for r in roots)
 
 
 def _guarded(write: Sequence[Path]) -> tuple[Path, ...]:

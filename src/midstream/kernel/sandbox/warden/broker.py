@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 
 from . import linux
 from .plan import Plan
-from .processes import all_pids, is_ours, look_up
+from .processes import all_pids, descends, look_up
 
 RECEIVE, SEND, STILL_WAITING = 0xC0502100, 0xC0182101, 0x40082102
 LET_THROUGH = 1
@@ -106,7 +106,7 @@ class Request:
         if pid < 0:  # A group lies within one session, and the sandbox has its own sessions.
             members = (p.pid for each in all_pids() if (p := look_up(each)) and p.group == -pid)
             pid = next(members, 0)
-        if not is_ours(pid):
+        if not descends(pid, {os.getpid()}):
             raise _refusal(errno.EPERM if look_up(pid) else errno.ESRCH)
 
     def _change_file(self) -> None:

@@ -18,10 +18,10 @@ class Plan:
     """The file in which to say that something was killed, and why."""
     memory_mb: int
     processes: int
-    wrappers: int = 0
-    """How many of the first processes are the backend's own."""
-    files: tuple[bytes, ...] = ()
-    """What the command finds open at descriptors 3, 4 and so on."""
+    bubblewrap: tuple[str, bytes, bytes] | None = None
+    """The program that wraps the command, its options and its seccomp filter."""
+    started: int = 0
+    """The command's process, if the host has started it. Then stdin closes when it ends."""
     freeze_devices: bool = False
     landlock: tuple[int, int, list[tuple[str, int]]] | None = None
     """The arguments of `linux.restrict`."""
@@ -31,6 +31,16 @@ class Plan:
     """With `seccomp`: the name of each system call."""
     writable: list[str]
     """With `seccomp`: where the answer is yes."""
+
+    def bubblewrap_files(self) -> tuple[int, int]:
+        """Options go by descriptor, so that no granted value shows in `ps`."""
+        assert self.bubblewrap
+        return _in_memory(self.bubblewrap[1]), _in_memory(self.bubblewrap[2])
+
+    def bubblewrap_command(self, options: int, rules: int) -> list[str]:
+        assert self.bubblewrap
+        files = ["--args", str(options), "--seccomp", str(rules)]
+        return [self.bubblewrap[0], *files, "--", *self.command]
 
     def save(self, path: str) -> None:
         with open(path, "wb") as file:
@@ -44,3 +54,9 @@ class Plan:
             vars(plan).update(marshal.loads(file.read()))
         os.unlink(path)
         return plan
+
+
+def _in_memory(content: bytes) -> int:
+    file = os.memfd_create("plan")
+    os.pwrite(file, content, 0)
+    return file

@@ -1,4 +1,4 @@
-"""The processes that descend from this one: from /proc on Linux, from `ps` elsewhere."""
+"""The sandbox's processes: from /proc on Linux, from `ps` elsewhere."""
 
 import os
 import sys
@@ -32,24 +32,34 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def is_ours(pid: int) -> bool:
-    """Whether a process or thread descends from this one."""
+def descends(pid: int, ancestors: set[int]) -> bool:
+    """Whether a process or thread descends from one of these."""
     while process := look_up(pid):
-        if (pid := process.parent) == os.getpid():
+        if (pid := process.parent) in ancestors:
             return True
     return False
 
 
-def share_of_memory(process: Process) -> int:
+def share_of_memory(pid: int) -> int:
     """Bytes that it holds, with shared pages split among their holders, and without file cache."""
+    if sys.platform != "linux":
+        return sys.maxsize  # Unknown: its resident size stands.
     kinds = (b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")
-    lines = _read(f"/proc/{process.pid}/smaps_rollup").splitlines()
-    sizes = [int(line.split()[1]) << 10 for line in lines if line.startswith(kinds)]
-    return sum(sizes) if sizes else process.resident
+    lines = _read(f"/proc/{pid}/smaps_rollup").splitlines()
+    if any(line.startswith(kinds[0]) for line in lines):
+        return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(kinds))
+    return process.resident if (process := look_up(pid)) else 0  # It has hidden itself, or ended.
 
 
 def command_of(process: Process) -> bytes:
     return _read(f"/proc/{process.pid}/cmdline")
+
+
+def _session(pid: int) -> int:
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return 0
 
 
 class Family:
@@ -83,13 +93,13 @@ class Family:
                 self._members.append(process.pid)
             elif process.parent in self._strangers:
                 self._strangers.add(process.pid)
-            elif is_ours(process.pid):  # Numbers have wrapped round, so it precedes its parent.
+            elif descends(process.pid, ours):  # Numbers wrap round, so it may precede its parent.
                 self._members.append(process.pid)
             elif look_up(process.parent):
                 self._strangers.add(process.pid)
 
     def _from_ps(self) -> list[Process]:
-        """With no subreaper, an orphan is known by its group, or by having been seen before."""
+        """With no subreaper, an orphan is known by its session, or by having been seen before."""
         import subprocess
 
         command = ["/bin/ps", "-A", "-o", "pid=,ppid=,pgid=,rss=,state="]
@@ -100,7 +110,7 @@ class Family:
         }
         members = dict.fromkeys(pid for pid in self._members if pid in everyone)
         for pid, process in sorted(everyone.items()):
-            if process.parent in members or process.group == self._child:
+            if process.parent in members or _session(pid) == self._child:
                 members[pid] = None
         self._members = list(members)
         return [everyone[pid] for pid in members if everyone[pid].alive]

@@ -1,7 +1,6 @@
 """Fork, confine the child, and run the command in it."""
 
 import os
-import resource
 import sys
 
 from .plan import Plan
@@ -11,10 +10,18 @@ CANNOT_START = 126
 
 if sys.platform == "linux":
     from . import linux
+    from .rlimits import set_limits
 
 
 def main() -> None:
     plan = Plan.take(sys.argv[1])
+    child = plan.started or _start(plan)
+    from .watch import watch
+
+    watch(plan, child)
+
+
+def _start(plan: Plan) -> int:
     if sys.platform == "linux":
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)  # No orphan leaves our tree.
     if plan.seccomp:
@@ -35,9 +42,7 @@ def main() -> None:
 
         os.close(channel[1])
         serve(plan, channel[0])
-    from .watch import watch
-
-    watch(plan, child)
+    return child
 
 
 def _channel() -> tuple[int, int]:
@@ -50,21 +55,21 @@ def _channel() -> tuple[int, int]:
 def _become_command(plan: Plan, warden: int, channel: int | None) -> None:
     os.setsid()
     os.chdir(plan.cwd)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         linux.prctl(linux.PR_SET_PDEATHSIG, SIGKILL)
         if os.getppid() != warden:
             return
         _confine(plan, channel)
-        _limit(plan)
+        set_limits(plan, 0)
     os.execve(plan.command[0], plan.command, plan.env)
 
 
 def _confine(plan: Plan, channel: int | None) -> None:
-    for number, content in enumerate(plan.files, start=3):
-        file = os.memfd_create("plan")
-        os.pwrite(file, content, 0)
-        os.set_inheritable(os.dup2(file, number), True)
+    if plan.bubblewrap:
+        files = plan.bubblewrap_files()
+        for file in files:
+            os.set_inheritable(file, True)
+        plan.command = plan.bubblewrap_command(*files)
     if plan.freeze_devices:
         linux.freeze_devices()
     if plan.landlock:
@@ -75,19 +80,3 @@ def _confine(plan: Plan, channel: int | None) -> None:
         listener = linux.install_filter(*plan.seccomp).to_bytes(4, sys.byteorder)
         rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener)
         _socket.socket(fileno=channel).sendmsg([b"."], [rights])
-
-
-def _limit(plan: Plan) -> None:
-    """The watch holds the caps. These make most offenders fail before it has to kill them."""
-    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    resource.setrlimit(resource.RLIMIT_DATA, (_below(plan.memory_mb << 20, hard), hard))
-    # This one counts threads, and the user's other processes, so it is only a far backstop.
-    with open("/proc/loadavg", "rb") as file:
-        running = int(file.read().split()[3].partition(b"/")[2])
-    _, hard = resource.getrlimit(resource.RLIMIT_NPROC)
-    tasks = _below(running + 8192 + plan.processes, hard)
-    resource.setrlimit(resource.RLIMIT_NPROC, (tasks, tasks))
-
-
-def _below(wanted: int, hard: int) -> int:
-    return min(wanted, sys.maxsize if hard == resource.RLIM_INFINITY else hard)

@@ -21,23 +21,24 @@ def watch(plan: Plan, child: int) -> None:
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
-    family, due = Family(child), time.monotonic() + TICK
+    family, due, code = Family(child), time.monotonic() + TICK, None
+    sources, ready = [woken, 0] if plan.started else [woken], list[int]()
     try:
-        while (code := _reap(child)) is None and os.getppid() == plan.host:
-            ready, _, _ = select.select([woken], [], [], max(0, due - time.monotonic()))
-            if ready and set(os.read(woken, 4096)) - {signal.SIGCHLD}:
+        while os.getppid() == plan.host and (plan.started or (code := _reap(child)) is None):
+            ready, _, _ = select.select(sources, [], [], max(0, due - time.monotonic()))
+            if 0 in ready or (ready and set(os.read(woken, 4096)) - {signal.SIGCHLD}):
                 break
             if (began := time.monotonic()) >= due:
                 _hold_to_caps(plan, family)
                 # Weighing gigabytes takes a while: never spend more than half a core on it.
                 due = time.monotonic() + max(TICK, min(time.monotonic() - began, 0.5))
     finally:
-        _end_all(family)
+        _end_all(family, spared=child if 0 in ready else 0)  # It has an exit code to pass on.
     if os.getppid() != plan.host:
         from .remove import remove_tree
 
         remove_tree(plan.private)
-    _exit_as(-signal.SIGKILL if code is None else code, wrapped=plan.wrappers > 0)
+    _exit_as(-signal.SIGKILL if code is None else code)
 
 
 def _reap(child: int) -> int | None:
@@ -50,21 +51,30 @@ def _reap(child: int) -> int | None:
 
 def _hold_to_caps(plan: Plan, family: Family) -> None:
     everyone = family.living()
-    inside = everyone[plan.wrappers :]
+    wrappers = 2 if plan.bubblewrap else 0
+    inside = everyone[wrappers:]
     if len(inside) > plan.processes:
         _say(plan, f"The sandbox passed its limit of {plan.processes} processes.")
         # All but the kernel go, since any that were spared could breed again.
         command = command_of(inside[0])
         kernel = [p for p in inside if command_of(p) == command][: min(KERNEL, plan.processes)]
-        _kill_all_but(family, {p.pid for p in (*everyone[: plan.wrappers], *kernel)})
+        _kill_all_but(family, {p.pid for p in (*everyone[:wrappers], *kernel)})
     elif sum(process.resident for process in inside) > plan.memory_mb << 20:
-        shares = {process.pid: share_of_memory(process) for process in inside}
-        if sum(shares.values()) > plan.memory_mb << 20:
-            _say(plan, f"The sandbox passed its memory limit of {plan.memory_mb} MB.")
-        while sum(shares.values()) > plan.memory_mb << 20:
-            largest = max(shares, key=shares.__getitem__)
-            _send(largest, signal.SIGKILL)
-            del shares[largest]
+        _kill_largest(plan, inside)
+
+
+def _kill_largest(plan: Plan, processes: list[Process]) -> None:
+    cap = plan.memory_mb << 20
+    shares = {process.pid: process.resident for process in processes}
+    for _ in range(2):  # A fork that ends while we weigh has its pages counted twice.
+        shares = {pid: min(share, share_of_memory(pid)) for pid, share in shares.items()}
+        if sum(shares.values()) <= cap:
+            return
+    _say(plan, f"The sandbox passed its memory limit of {plan.memory_mb} MB.")
+    while sum(shares.values()) > cap:
+        largest = max(shares, key=shares.__getitem__)
+        _send(largest, signal.SIGKILL)
+        del shares[largest]
 
 
 def _kill_all_but(family: Family, spared: set[int]) -> None:
@@ -80,10 +90,10 @@ def _kill_all_but(family: Family, spared: set[int]) -> None:
         _send(pid, signal.SIGKILL)
 
 
-def _end_all(family: Family) -> None:
+def _end_all(family: Family, spared: int) -> None:
     deadline = time.monotonic() + 5  # One that waits on a dead disk will die when it wakes.
     while time.monotonic() < deadline:
-        living = family.living()
+        living = [process for process in family.living() if process.pid != spared]
         for process in living:
             _kill_with_group(process)
         try:
@@ -113,9 +123,7 @@ def _say(plan: Plan, breach: str) -> None:
         os.replace(plan.breach + ".new", plan.breach)
 
 
-def _exit_as(code: int, wrapped: bool) -> None:
-    if wrapped and 128 < code < 128 + signal.SIGSYS:  # How bubblewrap reports a signal.
-        code = 128 - code
+def _exit_as(code: int) -> None:
     if code < 0:
         import resource
 

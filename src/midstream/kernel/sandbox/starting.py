@@ -1,0 +1,85 @@
+"""Starts a plan's command and its warden."""
+
+import asyncio
+import os
+import signal
+import sys
+import tempfile
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from midstream.errors import MidstreamError
+from midstream.kernel.sandbox.interpreter import HOST_PYTHON
+from midstream.kernel.sandbox.paths import real
+from midstream.kernel.sandbox.warden.plan import Plan
+
+_WARDEN = "import sys; sys.path.append(sys.argv.pop()); from warden.start import main; main()"
+_HERE = str(real(__file__).parent)
+
+
+async def start(command: list[str], cwd: str | Path, env: dict[str, str], **more: Any) -> Process:
+    """In a session of its own, so that a terminal's Ctrl-C misses it."""
+    options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "start_new_session": True, **more}
+    if sys.platform == "win32":
+        options["creationflags"] = 0x200  # A new process group.
+    try:
+        return await asyncio.create_subprocess_exec(*command, cwd=cwd, env=env, **options)
+    except OSError as error:
+        raise MidstreamError(f"Could not start {command[0]}: {error.strerror}.") from error
+
+
+async def start_plan(plan: Plan, started: list[Process]) -> Process:
+    """Returns the process that has the command's pipes. Each is added to `started` at once."""
+    if plan.bubblewrap and not plan.freeze_devices and not plan.landlock:
+        return await _start_beside_warden(plan, started)
+    started.append(warden := await _start_warden(plan))
+    # The warden must be asked: killed outright, it could not take the orphans with it.
+    warden.kill = warden.terminate  # type: ignore[method-assign]
+    return warden
+
+
+def kill_group(process: Process) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                process.kill()
+            else:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+async def _start_warden(plan: Plan, **streams: int) -> Process:
+    descriptor, path = tempfile.mkstemp(dir=plan.private)
+    os.close(descriptor)
+    plan.save(path)
+    env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+    command = [str(HOST_PYTHON), "-I", "-S", "-c", _WARDEN, path, _HERE]
+    return await start(command, "/", env, **streams)
+
+
+async def _start_beside_warden(plan: Plan, started: list[Process]) -> Process:
+    """Bubblewrap keeps its own processes together, so it need not wait for a warden to start."""
+    from midstream.kernel.sandbox.warden.rlimits import set_limits
+
+    with ExitStack() as ours:
+        (held, release), (ended, alive) = os.pipe(), os.pipe()
+        options, rules = plan.bubblewrap_files()
+        for descriptor in (held, release, ended, alive, options, rules):
+            ours.callback(os.close, descriptor)
+        # It reads this empty list of options before it forks, so it waits there for its limits.
+        waits = ["--args", str(held), "--sync-fd", str(alive)]
+        command = plan.bubblewrap_command(options, rules)
+        command[1:1] = waits
+        process = await start(command, plan.cwd, {}, pass_fds=(held, alive, options, rules))
+        started.append(process)
+        process.kill = process.terminate = lambda: kill_group(process)  # type: ignore[method-assign]
+        try:
+            with suppress(ProcessLookupError):  # It failed at once, and has said why.
+                set_limits(plan, process.pid)
+            plan.started = process.pid
+            started.append(await _start_warden(plan, stdin=ended, stdout=DEVNULL, stderr=DEVNULL))
+        except BaseException:
+            process.kill()
+            raise
+    return process
