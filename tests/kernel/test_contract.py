@@ -30,6 +30,7 @@ def price(ticker, currency="USD"):
         ("'港';  # quiet", ""),
         ("'a;'  # ;", "'a;'\n"),
         ("None", ""),
+        ("import io, sys; sys.stdout = io.StringIO()\n5", "5\n"),
         ("# nothing", ""),
         ("for i in range(2): i", ""),
         ("print(__name__)", "__main__\n"),
@@ -150,7 +151,9 @@ async def test_tools_are_plain_functions(kernel):
     ],
 )
 async def test_bad_arguments_fail_in_the_code(kernel, call, part):
-    assert part in (await failure(kernel, call, price=price)).error
+    first, line, last = (await failure(kernel, call, price=price)).error.splitlines()
+    assert (first, line) == ("Traceback:", f"  line 1: {call}")
+    assert part in last
 
 
 async def test_arguments_become_json(kernel):

@@ -44,6 +44,7 @@ class PythonKernel:
     _link: Link
 
     def __init__(self, confinement: Confinement, limits: Limits) -> None:
+        self.backend = confinement.backend
         self._confinement, self._limits = confinement, limits
         self._blocks: dict[int, PythonBlock] = {}
         self.running: list[PythonBlock] = []

@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import marshal
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
@@ -18,6 +21,7 @@ from midstream.kernel.sandbox import Confinement
 from midstream.limits import Limits
 
 WORKER = Path(__file__).with_name("worker")
+AT_START = ("supervisor", "output", "channel", "runner", "cells", "environment", "proxies")
 SAVE_BYTES = 96_000_000
 """The most that saved variables come to, in base64."""
 START_SECONDS = 120
@@ -40,6 +44,14 @@ def sources() -> dict[str, str]:
         for package, folder in folders.items()
         for path in folder.glob("*.py")
     }
+
+
+@cache
+def compiled() -> dict[str, str]:
+    """Our own cached bytecode of what every start needs, for a kernel in the same Python."""
+    paths = {f"midstream_worker.{name}": str(WORKER / f"{name}.py") for name in AT_START}
+    codes = {name: SourceFileLoader(name, path).get_code(name) for name, path in paths.items()}
+    return {name: marshal.dumps(code).hex() for name, code in codes.items()}
 
 
 def ending(code: int | None) -> str:
@@ -86,6 +98,7 @@ class Link:
         link = cls(process, call_bytes, on_frame, lambda *_: None)
         setup = {
             "sources": sources(),
+            "compiled": {sys.version: compiled()},
             "call_bytes": call_bytes,
             "frame_bytes": max(call_bytes, SAVE_BYTES),
             "output_bytes": int(min(max(4 * limits.output_chars, 2**16), 2**22)),

@@ -114,6 +114,9 @@ class Kernel(Protocol):
     It is re-entrant: while a `reentrant` call waits, the host may open and run another block.
     """
 
+    backend: str
+    """What confines it."""
+
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block: ...
 
     async def checkpoint(self) -> None:

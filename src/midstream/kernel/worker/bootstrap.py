@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import sys
 
 # A workspace file such as json.py must not replace a module that the kernel needs.
@@ -11,12 +12,10 @@ sys.path[:] = [entry for entry in sys.path if entry]
 class Sources:
     """Imports the modules that the host sent, each when it is first needed."""
 
-    def __init__(self, texts: dict[str, str]) -> None:
-        self.texts = texts
+    def __init__(self, texts: dict[str, str], compiled: dict[str, str]) -> None:
+        self.texts, self.compiled = texts, compiled
 
     def find_spec(self, name: str, *_: object) -> object:
-        from importlib.machinery import ModuleSpec
-
         if name not in self.texts:
             return None
         return ModuleSpec(name, self, is_package="." not in name)  # type: ignore[arg-type]
@@ -24,14 +23,20 @@ class Sources:
     def create_module(self, spec: object) -> None:
         return None
 
-    def exec_module(self, module: type[object]) -> None:
-        name = module.__name__
-        exec(compile(self.texts[name], f"<kernel {name}>", "exec"), vars(module))  # type: ignore[arg-type]
+    def exec_module(self, module: object) -> None:
+        name = vars(module)["__name__"]
+        if name in self.compiled:
+            code = marshal.loads(bytes.fromhex(self.compiled[name]))
+        else:
+            code = compile(self.texts[name], f"<{name}>", "exec")
+        exec(code, vars(module))
 
 
 if __name__ == "__main__":
     import json
+    from importlib.machinery import ModuleSpec
 
     setup = json.loads(sys.stdin.buffer.readline())
-    sys.meta_path.append(Sources(setup.pop("sources")))  # type: ignore[arg-type]
+    compiled = setup.pop("compiled").get(sys.version, {})
+    sys.meta_path.append(Sources(setup.pop("sources"), compiled))  # type: ignore[arg-type]
     __import__("midstream_worker.supervisor").supervisor.main(**setup)

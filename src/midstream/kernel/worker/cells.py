@@ -74,7 +74,7 @@ class Cell:
     def show(self) -> None:
         value, self.value = self.value, None
         if value is not None:
-            print(repr(value))
+            print(repr(value), file=sys.__stdout__)
         environment.show_figures()
 
 

@@ -26,7 +26,8 @@ def replace(old: int, wake: int, channel: Channel) -> dict[str, Any] | None:
         if old and not os.waitpid(old, os.WNOHANG)[0]:
             os.kill(old, signal.SIGKILL)
             os.waitpid(old, 0)
-    if threading.active_count() > 1:
+    # The thread that tqdm leaves behind only sleeps, and nothing waits for it.
+    if sum(type(thread).__module__ != "tqdm._monitor" for thread in threading.enumerate()) > 1:
         return refusal("other threads were running")
     for name in THREADED.split():
         if name in sys.modules:

@@ -50,6 +50,8 @@ def frames(error: BaseException, current: str, own_only: bool = False) -> list[s
     library = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         path, function = frame.f_code.co_filename, frame.f_code.co_name
+        if frame.f_globals.get("__package__") == __package__:
+            continue
         if path in SOURCES or (path.startswith(WORKSPACE + os.sep) and "-packages" not in path):
             step, library = place(path, line or 1, function, current), ""
             if step not in steps[-2:]:
