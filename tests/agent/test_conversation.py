@@ -267,3 +267,23 @@ def test_importing_loads_no_heavy_dependency():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     heavy = {"pydantic", "jsonschema", "openai", "anthropic", "mcp", "rich", "torch", "typer"}
     assert "midstream.agent" in loaded.split() and not heavy & set(loaded.split())
+
+
+async def test_another_model_takes_over_the_kernel_history_and_tools(tmp_path):
+    @tool
+    def ping() -> str:
+        """Answers."""
+        return "pong"
+
+    second = ScriptedModel(call("run_code", code="final_answer([x, ping()])"))
+    second.protocol = "native"
+    agent = Agent(ScriptedModel(python("x = 7"), "Set."), tools=[ping], workspace=tmp_path)
+    async with agent.conversation() as chat:
+        [_ async for _ in chat.send("Set x.")]
+        before = chat.history
+        await chat.switch_model(second)
+        [_ async for _ in chat.send("Read x.")]
+        assert chat.tools == (ping,)
+        assert chat.backend in ("bubblewrap", "landlock", "seatbelt")
+    assert chat.result.answer == [7, "pong"]
+    assert second.requests[0].messages[:-1] == before and second.requests[0].tools

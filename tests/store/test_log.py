@@ -248,3 +248,11 @@ def test_a_file_that_is_no_log_is_named(tmp_path):
     (tmp_path / "log.db").write_text("not a database" * 99)
     with pytest.raises(MidstreamError, match="not a database"):
         Log(tmp_path)
+
+
+def test_a_workspaces_tasks_leave_out_roles_and_code_run_by_hand(tmp_path):
+    record(tmp_path, e.TaskStarted("too old", "m"))
+    record(tmp_path, e.TaskStarted("one", "m"), e.TaskStarted("inner", "m", roles=("scout",)))
+    record(tmp_path / "other", e.TaskStarted("elsewhere", "m"))
+    record(tmp_path, e.TaskStarted("x = 1", ""), e.TaskStarted("two", "m"))
+    assert Log().tasks(tmp_path, conversations=2) == ["one", "two"]

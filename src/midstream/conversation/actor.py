@@ -106,6 +106,10 @@ class Actor:
     def end(self, result: Result) -> None:
         self.emit(TaskEnded(result.status, as_json(result.answer), result.usage, result.detail))
 
+    def with_model(self, model: Model) -> "Actor":
+        """A successor, whose prompt and protocol suit that model."""
+        return Actor(self._agent, model, self._place, self._commons, self.history.messages)
+
     def fresh_scope(self) -> Scope:
         return replace(self.scope, memory=Memory())
 

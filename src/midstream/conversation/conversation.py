@@ -27,6 +27,7 @@ from midstream.step.calls import describe
 from midstream.step.scope import new_id
 from midstream.store.log import Journal, Log
 from midstream.tools.approval import Approve
+from midstream.tools.tool import Tool
 
 if TYPE_CHECKING:
     from midstream.agent import Agent
@@ -107,6 +108,22 @@ class Conversation:
         """The kernel's variables, each with its shape. It waits for a running task."""
         await self._idle()
         return await self._place.kernel.variables() if self._place.kernel else {}
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        """The agent's tools, with its roles and those of its MCP servers."""
+        return tuple(self._actor.tools)
+
+    @property
+    def backend(self) -> str | None:
+        """What confines the code, such as `bubblewrap`. `None` if no code runs."""
+        return self._place.kernel.backend if self._place.kernel else None
+
+    async def switch_model(self, model: Model) -> None:
+        """Go on with another model, on the same kernel and history. It waits for a running task."""
+        await self._idle()
+        self._opened = self._actor.with_model(model)
+        await self._resources.enter_async_context(lease_models(self._agent, model))
 
     @property
     def _actor(self) -> Actor:

@@ -41,6 +41,8 @@ class Summary:
     status: Status | Literal["idle", "running", "interrupted"]
     """How its last task ended. `interrupted`: its process died. `idle`: it has had no task."""
     usage: Usage
+    seconds: float
+    """The time spent on its tasks."""
 
 
 class Log:
@@ -98,6 +100,18 @@ class Log:
         )
         return [self._summary(*row) for row in rows]
 
+    def tasks(self, workspace: Path, conversations: int) -> list[str]:
+        """What people asked of a model in the workspace's latest conversations, oldest first."""
+        rows = self._database.query(
+            "SELECT data FROM events WHERE type = 'task_started' AND conversation IN ("
+            f"SELECT id FROM conversations WHERE workspace = ? AND {_HAS_EVENTS} "
+            "ORDER BY updated DESC LIMIT ?) ORDER BY rowid",
+            _name(workspace),
+            conversations,
+        )
+        started = (json.loads(data) for (data,) in rows)
+        return [each["task"] for each in started if each["model"] and not each["roles"]]
+
     def summary(self, id: str) -> Summary:
         [row] = self._database.query("SELECT * FROM conversations WHERE id = ?", self.resolve(id))
         return self._summary(*row)
@@ -142,14 +156,13 @@ class Log:
             after = page[-1][0]
 
     def _summary(self, *row: Any) -> Summary:
-        id, workspace, title, model, created, updated, status, read, wrote, cached, cost, guess = (
-            row
-        )
+        id, workspace, title, model, created, updated, status = row[:7]
+        read, wrote, cached, cost, guess, seconds = row[7:]
         with storing(self._folder):
             if status == "running" and not is_locked(self._lock_path(id)):
                 status = "interrupted"
         usage = Usage(int(read), int(wrote), int(cached), cost, bool(guess))
-        return Summary(id, workspace, title, model, created, updated, status, usage)
+        return Summary(id, workspace, title, model, created, updated, status, usage, seconds)
 
     def _lock_path(self, id: str) -> Path:
         return make_private(self._folder / "locks") / id
