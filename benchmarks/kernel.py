@@ -16,7 +16,7 @@ from midstream.kernel.protocol import Source
 from midstream.kernel.sandbox import Sandbox
 from midstream.limits import Limits
 
-STARTS, STATEMENTS = 15, 2000
+STARTS, STATEMENTS = 15, 200
 BARE = "import sys\nprint()\nfor line in sys.stdin: exec(line); print()"
 
 
