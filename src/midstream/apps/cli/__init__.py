@@ -4,18 +4,23 @@ import sys
 
 import typer
 
-from midstream.apps.cli import doctor, log, run, undo
+from midstream.apps.cli import acp, chat, doctor, log, mcp, run, undo
 from midstream.apps.printable import printable
 from midstream.errors import MidstreamError
 
 app = typer.Typer(
     help="An agent that runs its code in a sandbox while the model is still writing it.",
+    epilog="With no command, it opens the chat. `midstream COMMAND --help` lists the flags.",
+    cls=chat.ChatByDefault,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(context_settings={"allow_extra_args": True})(chat.chat)
 app.command()(run.run)
+app.command()(acp.acp)
+app.command()(mcp.mcp)
 app.add_typer(log.app, name="log")
 app.command()(undo.undo)
 app.command()(doctor.doctor)

@@ -1,0 +1,1 @@
+"""The chat in the terminal. See docs/terminal.md."""

@@ -1,0 +1,175 @@
+"""What a line can be: a message, a person's own code, or a command."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from midstream.apps.config import nearest
+from midstream.apps.terminal.session import Job, Session
+from midstream.apps.wording import undo_text
+from midstream.errors import MidstreamError
+from midstream.models.providers import load_model
+from midstream.reply.pieces import Language
+from midstream.store import undo
+from midstream.store.log import Log
+
+if TYPE_CHECKING:
+    from midstream.apps.terminal.app import ChatApp
+
+LANGUAGES: dict[str, Language] = {">": "python", "!": "shell"}
+_COMMAND = re.compile(r"(/[A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
+_KEYS = [
+    ("Esc", "Cut the model and its code. Then type a correction."),
+    ("Ctrl+R", "Retry."),
+    ("Enter", "Send, or queue while the model works."),
+    ("Ctrl+J", "New line. So are Shift+Enter, and \\ then Enter."),
+    ("Up, Down", "Earlier messages."),
+    ("PgUp, PgDn", "Scroll. So does the wheel."),
+    ("Ctrl+O", "Unfold long output and reasoning."),
+    ("@file", "Attach a file or an image."),
+    ("> code", "Run Python in the model's kernel."),
+    ("! command", "Run a shell command in the sandbox."),
+]
+
+
+@dataclass(frozen=True)
+class Command:
+    about: str
+    run: Callable[["ChatApp", str], Awaitable[None]]
+    argument: str = ""
+    waits: bool = True
+    """Whether it takes its turn after the task in hand."""
+
+
+async def submit(app: "ChatApp", text: str) -> None:
+    """Raises `MidstreamError` if the line should be mended first."""
+    session = app.session
+    if language := LANGUAGES.get(text[0]):
+        if not (code := text.lstrip(text[0]).removeprefix(" ")).strip():
+            raise MidstreamError(f"Type some {language} after {text[0]}.")
+        session.enqueue(Job(text, partial(session.execute, language, code)))
+    elif match := _COMMAND.fullmatch(text):
+        name, argument = match[1].lower(), match[2] or ""
+        if not (command := COMMANDS.get("/quit" if name == "/exit" else name)):
+            raise MidstreamError(f"{name} is not a command. {nearest(name, COMMANDS)}")
+        if argument and not command.argument:
+            raise MidstreamError(f"{name} takes nothing after it.")
+        if command.waits:
+            session.enqueue(Job(text, partial(command.run, app, argument)))
+        else:
+            await command.run(app, argument)
+    else:
+        session.enqueue(Job(text, partial(session.send, text.strip())))
+
+
+def past_conversations(session: Session) -> list[tuple[str, str]]:
+    """The workspace's other conversations: each id, with its time and title."""
+    if not session.agent.log:
+        return []
+    here, present = str(session.workspace.resolve()), session.chat and session.chat.id
+    return [
+        (each.id[:8], f"{time.strftime('%b %d %H:%M', time.localtime(each.updated))}  {each.title}")
+        for each in Log().conversations(limit=500)
+        if each.workspace == here and each.id != present
+    ]
+
+
+async def _help(app: "ChatApp", _: str) -> None:
+    app.session.transcript.table(_KEYS)
+    usages = [(f"{name} {each.argument}", each.about) for name, each in COMMANDS.items()]
+    app.session.transcript.table(usages)
+
+
+async def _undo(app: "ChatApp", _: str) -> None:
+    session = app.session
+    if not session.agent.log:
+        raise MidstreamError("There is no undo with --no-log, as no copies are kept.")
+    report = await asyncio.to_thread(undo.undo, session.workspace)
+    session.transcript.note(undo_text(report))
+    if report.restored or report.removed:
+        session.conversation.cut(
+            f"I undid a task's changes to files. Variables are as they were.\n{undo_text(report)}"
+        )
+
+
+async def _variables(app: "ChatApp", _: str) -> None:
+    _list(app, list((await app.session.conversation.variables()).items()), "No variables yet.")
+
+
+async def _tools(app: "ChatApp", _: str) -> None:
+    tools = app.session.conversation.tools
+    rows = [(tool.name, tool.description.strip().partition("\n")[0]) for tool in tools]
+    _list(app, rows, "No tools. Add some with --tools FILE.py or --mcp FILE.json.")
+
+
+def _list(app: "ChatApp", rows: list[tuple[str, str]], if_none: str) -> None:
+    if rows:
+        app.session.transcript.table(rows)
+    else:
+        app.session.transcript.note(if_none)
+
+
+async def _model(app: "ChatApp", argument: str) -> None:
+    session = app.session
+    if not argument:
+        session.transcript.note(f"The model is {session.model_name}. /model NAME changes it.")
+        return
+    name, *rest = argument.split(maxsplit=1)
+    same_provider = name.lower().partition(":")[0] == session.model_name.partition(":")[0]
+    base_url = rest[0] if rest else session.base_url if same_provider else None
+    model = load_model(name, base_url=base_url)
+    await session.conversation.switch_model(model)
+    session.agent.model, session.base_url = model, base_url
+    session.transcript.note(f"The model is now {session.model_name}. Variables are kept.")
+
+
+async def _resume(app: "ChatApp", id: str) -> None:
+    session = app.session
+    if id and session.conversation.id.startswith(id.lower()):
+        raise MidstreamError("That is this conversation.")
+    if id:
+        await session.open(id)
+    elif past_conversations(session):
+        session.give_back("/resume ")  # which opens the menu of them
+    else:
+        session.transcript.note("This workspace has no other conversation.")
+
+
+async def _new(app: "ChatApp", _: str) -> None:
+    await app.session.open(False)
+    app.session.transcript.note("A new conversation, with a fresh kernel.", "dim")
+
+
+async def _step(app: "ChatApp", _: str) -> None:
+    session = app.session
+    session.step(not session.stepping)
+    said = "on: each statement waits for your key" if session.stepping else "off"
+    session.transcript.note(f"Step-through is {said}.", "dim")
+
+
+async def _copy(app: "ChatApp", _: str) -> None:
+    if not app.session.transcript.answer:
+        raise MidstreamError("There is no answer to copy yet.")
+    app.copy(app.session.transcript.answer)
+
+
+async def _quit(app: "ChatApp", _: str) -> None:
+    app.exit()
+
+
+COMMANDS = {
+    "/help": Command("Keys and commands.", _help, waits=False),
+    "/step": Command("Ask before each statement, or stop asking.", _step, waits=False),
+    "/undo": Command("Take back the last task's changes to files.", _undo),
+    "/variables": Command("List the kernel's variables.", _variables),
+    "/tools": Command("List the tools and roles.", _tools, waits=False),
+    "/model": Command("Go on with another model.", _model, "NAME [URL]"),
+    "/resume": Command("Go back to a past conversation.", _resume, "[ID]"),
+    "/new": Command("Start afresh.", _new),
+    "/copy": Command("Copy the last answer.", _copy, waits=False),
+    "/quit": Command("Leave. So does Ctrl+D.", _quit, waits=False),
+}

@@ -1,0 +1,75 @@
+"""Opens the chat on the real terminal."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from rich.console import Console
+from textual import events
+
+from midstream.apps.config import with_config
+from midstream.apps.settings import Settings
+from midstream.apps.setup import DEFAULT_MODEL_NOTE, set_up
+from midstream.apps.terminal import tty
+from midstream.apps.terminal.app import ChatApp
+from midstream.apps.terminal.session import Session
+
+_QUICK_ESCAPE_MS = 25
+
+
+class _OnTerminal(ChatApp):
+    def on_mount(self) -> None:
+        self.begin_capture_print(self)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self.exit)
+
+    def on_print(self, event: events.Print) -> None:
+        self.session.printed(event.text)
+
+
+def open_chat(settings: Settings) -> int:
+    """Returns the exit status."""
+    setup = set_up(settings)
+    session = Session(setup.agent, with_config(settings)[0].base_url)
+    folder = session.workspace
+    if folder.is_relative_to(Path.home()):
+        folder = "~" / folder.relative_to(Path.home())
+    session.transcript.end.say(f"in {folder}", "dim", f"Midstream {version('midstream')} ", "bold")
+    for note in ("" if setup.model_was_named else DEFAULT_MODEL_NOTE, _tmux_note()):
+        if note:
+            session.transcript.note(note, "dim", "· ")
+    if not os.environ.get("NO_COLOR"):  # an empty one means nothing, which Textual overlooks
+        os.environ.pop("NO_COLOR", None)
+    app = asyncio.run(_run(session, setup.resume))
+    if app.failure:
+        raise app.failure
+    if session.chat and session.chat.result and setup.agent.log:
+        with suppress(OSError):  # the terminal may have gone
+            print(f"To go on: midstream --resume {session.chat.id[:8]}", file=sys.stderr)
+    return app.return_code or 0
+
+
+async def _run(session: Session, resume: str | bool) -> ChatApp:
+    with tty.reserved(session.printed) as (keys, screen):
+        app = _OnTerminal(session, resume, tty.driver_for(keys, screen))
+        app.error_console = Console(file=screen)
+        await app.run_async()
+    return app
+
+
+def _tmux_note() -> str:
+    if os.environ.get("TMUX"):
+        with suppress(OSError, ValueError, subprocess.SubprocessError):
+            asked = ["tmux", "show-options", "-sv", "escape-time"]
+            delay = int(subprocess.run(asked, capture_output=True, timeout=1).stdout)
+            if delay > _QUICK_ESCAPE_MS:
+                return (
+                    f"tmux holds Esc back for {delay} ms. Cut with Ctrl+C, "
+                    "or run: tmux set -s escape-time 10"
+                )
+    return ""

@@ -1,0 +1,97 @@
+"""`@file` in a message: finding the files, and attaching them."""
+
+import base64
+import mimetypes
+import os
+import re
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from midstream.messages import Image
+from midstream.store.files import FileError, locate, read_file
+
+BEING_TYPED = re.compile(r'(?<!\S)@(?:"([^"]*)|([^\s"]*))$')
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|(\S+))')
+_OPENER = '\n\n<file path="'
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MOST_BYTES = 5_000_000
+_MOST_CHARS = 40_000
+_MOST_MENTIONS = 20
+_MOST_LISTED = 20_000
+_UNLISTED = ("node_modules", "__pycache__", "venv")
+
+
+@dataclass
+class Attached:
+    text: str
+    images: list[Image] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def attach(workspace: Path, message: str) -> Attached:
+    """The message, and after it each file that it mentions."""
+    attached = Attached(message)
+    found = (quoted or bare.rstrip(".,;:!?)'") for quoted, bare in _MENTION.findall(message))
+    paths = list(dict.fromkeys(filter(None, found)))
+    if len(paths) > _MOST_MENTIONS:
+        attached.warnings.append(f"Only the first {_MOST_MENTIONS} mentions were attached.")
+    for path in paths[:_MOST_MENTIONS]:
+        try:
+            name = locate(workspace, path)
+            content = _content(path, read_file(workspace, path, _MOST_BYTES), attached)
+            attached.text += f'{_OPENER}{name}">\n{content}\n</file>'
+        except FileError as error:
+            is_a_word = error.cause == "not-found" and not re.search(r"[./]", path)
+            if not (is_a_word or path.endswith("/")):
+                attached.warnings.append(f"@{path} was not attached: {error}")
+    return attached
+
+
+def as_typed(task: str) -> str:
+    return task.partition(_OPENER)[0]
+
+
+def mention(path: str) -> str:
+    return f'@"{path}"' if re.search(r"\s|[.,;:!?)']$", path) else f"@{path}"
+
+
+def list_files(workspace: Path) -> list[str]:
+    """Nearest the top first, without hidden folders and installed packages."""
+    files: list[str] = []
+    folders = [""]
+    for folder in folders:
+        try:
+            with os.scandir(workspace / folder) as entries:
+                for entry in islice(entries, max(0, _MOST_LISTED - len(files) - len(folders))):
+                    if not entry.is_dir(follow_symlinks=False):
+                        files.append(folder + entry.name)
+                    elif not (entry.name.startswith(".") or entry.name in _UNLISTED):
+                        folders.append(f"{folder}{entry.name}/")
+        except OSError:
+            continue
+    return sorted(filter(str.isprintable, files), key=lambda path: (path.count("/"), path))
+
+
+def matching(files: list[str], typed: str) -> list[str]:
+    """Those whose name starts with it, and then those whose path holds it."""
+    typed = typed.casefold()
+    found = [path for path in files if typed in path.casefold()]
+    names = {path: path.rpartition("/")[2].casefold() for path in found}
+    return sorted(found, key=lambda p: (not names[p].startswith(typed), names[p].startswith(".")))
+
+
+def _content(path: str, data: bytes, attached: Attached) -> str:
+    media_type = mimetypes.guess_type(path)[0]
+    if media_type in _IMAGE_TYPES:
+        attached.images.append(Image(media_type, base64.b64encode(data).decode()))
+        return "(The image is attached.)"
+    if b"\0" in data:
+        attached.warnings.append(f"{path} is not UTF-8 text, so the model got only its name.")
+        return f"({len(data):,} bytes that are not UTF-8 text. Read it with code.)"
+    text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    if len(text) <= _MOST_CHARS:
+        return text.rstrip("\n")
+    part = f"the first {_MOST_CHARS:,} of its {len(text):,} characters"
+    attached.warnings.append(f"{path} is long, so the model got {part}.")
+    return f"{text[:_MOST_CHARS]}\n(That was {part}. Read the rest with code.)"
