@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from midstream.apps.cli import acp, chat, doctor, log, mcp, run, undo
+from midstream.apps.cli import acp, chat, doctor, log, mcp, run, serve, undo
 from midstream.apps.printable import printable
 from midstream.errors import MidstreamError
 
@@ -17,10 +17,11 @@ app = typer.Typer(
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(context_settings={"allow_extra_args": True})(chat.chat)
+app.command()(chat.chat)
 app.command()(run.run)
 app.command()(acp.acp)
 app.command()(mcp.mcp)
+app.command()(serve.serve)
 app.add_typer(log.app, name="log")
 app.command()(undo.undo)
 app.command()(doctor.doctor)

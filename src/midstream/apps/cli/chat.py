@@ -11,22 +11,24 @@ from midstream.errors import MidstreamError
 
 
 class ChatByDefault(TyperGroup):
-    """The flags belong to `chat`, so the top-level help is a short list of commands."""
+    """Flags belong to commands, so the top-level help is short. Leading ones are handed on."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = ["chat", *args]
-        return super().parse_args(ctx, args)
+        if args and args[0] in ctx.help_option_names:
+            return super().parse_args(ctx, args)
+        flags = self.commands["chat"].params
+        valued = {name for flag in flags if not getattr(flag, "is_flag", 0) for name in flag.opts}
+        at = 0
+        while at < len(args) and args[at].startswith("-"):
+            at += 2 if args[at] in valued else 1
+        if at < len(args) and (at == 0 or args[at] in self.commands):
+            return super().parse_args(ctx, [args[at], *args[:at], *args[at + 1 :]])
+        return super().parse_args(ctx, ["chat", *args])
 
 
 @takes_settings
-def chat(context: typer.Context, *, settings: Settings) -> None:
+def chat(*, settings: Settings) -> None:
     """Chat in the terminal. This is what plain `midstream` does."""
-    if context.args:
-        word = context.args[0]
-        if word in getattr(context.find_root().command, "commands", ()):
-            raise MidstreamError(f"Put flags after the command: midstream {word} --FLAG ...")
-        raise MidstreamError(f"The chat takes only flags. For one task: midstream run {word!r}")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise MidstreamError('The chat needs a terminal. For one task: midstream run "TASK"')
     if sys.platform == "win32":
