@@ -109,9 +109,10 @@ async def test_tool_errors_arrive_as_exceptions_and_calls_are_reported(tmp_path)
     assert "Tools called: price('Z')" in ran.feedback(1)
 
 
-async def test_a_block_sent_again_is_called_out(tmp_path):
-    ran = await run(tmp_path, python("1 / 0"), python("1 / 0"), "I give up.")
-    assert "same code" not in ran.feedback(1) and "same code" in ran.feedback(2)
+@pytest.mark.parametrize(("code", "told"), [("1 / 0", "failed then too"), ("1 / 2", "final_answer")])
+async def test_a_block_sent_again_is_called_out(tmp_path, code, told):
+    ran = await run(tmp_path, python(code), python(code), "I give up.")
+    assert "same code" not in ran.feedback(1) and told in ran.feedback(2)
 
 
 async def test_long_output_keeps_both_ends_and_the_rest_can_be_had(tmp_path):

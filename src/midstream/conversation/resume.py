@@ -31,6 +31,8 @@ class Past:
     messages: list[Message] = field(default_factory=list)
     mid_task: bool = False
     """Whether the host died during a task."""
+    time: float = 0
+    """That of the last event."""
     last_statement: int = 0
     """The sequence number at which a statement last started."""
     untold: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -43,6 +45,7 @@ class Past:
 
     def read(self, events: Iterable[tuple[int, Event]]) -> "Past":
         for number, event in events:
+            self.time = event.time
             if isinstance(event, StatementStarted):
                 self.last_statement = number
             self._note_deed(str(number), event)
@@ -104,7 +107,7 @@ async def restore(past: Past, journal: Journal, kernel: Kernel | None, actor: Ac
     if notice := past.notice(variables):
         actor.history.add(notice)
     if past.mid_task:
-        journal.append(TaskEnded("failed", None, Usage(), "The program was killed."))
+        journal.append(TaskEnded("failed", None, Usage(), "It was killed.", time=past.time))
 
 
 async def _load(past: Past, journal: Journal, kernel: Kernel) -> str:

@@ -33,7 +33,7 @@ class BlockRun:
         self._calls: list[HostCall] = []
         self._trouble: list[str] = []
         self._stopped_at: Source | None = None
-        self._running = False
+        self._running = self._failed = False
         scope.emit(BlockStarted(self.id, language))
 
     @property
@@ -113,6 +113,7 @@ class BlockRun:
             feedback.calls_made([call for call in self._calls if call.name != FINAL_ANSWER]),
             feedback.unsettled(self.host.calls.unsettled),
         )
+        text = feedback.join(text, self._call_out_repeat(text))
         return Report(text, self._call_id, tuple(self.host.images), bool(self._trouble))
 
     def _has_already_run(self, source: Source) -> bool:
@@ -187,8 +188,7 @@ class BlockRun:
             status, message, stop = "failed", self._explain(outcome), Stop("error")
         self._scope.emit(StatementEnded(source.id, status, message))
         self._trouble.append(message)
-        if status == "failed":
-            self._call_out_repeat(source)
+        self._failed = status == "failed"
         return stop
 
     def _explain(self, outcome: Outcome) -> str:
@@ -199,11 +199,15 @@ class BlockRun:
         error = feedback.failure(outcome, limits.output_chars)
         return feedback.join(expired, error, outcome.recovery)
 
-    def _call_out_repeat(self, source: Source) -> None:
-        code = tuple(each.text.strip() for each in (*self._ran, source))
-        if code in self._scope.memory.failed:
-            self._trouble.append(feedback.SENT_AGAIN)
-        self._scope.memory.failed.add(code)
+    def _call_out_repeat(self, report: str) -> str:
+        """Small models go round in circles, both after an error and after finding the answer."""
+        ran = (*self._ran, *filter(None, [self._stopped_at]))
+        attempt = hash((*(each.text.strip() for each in ran), "" if self._failed else report))
+        repeated = attempt in self._scope.memory.attempts
+        self._scope.memory.attempts.add(attempt)
+        if repeated and self._failed:
+            return feedback.FAILED_AGAIN
+        return feedback.SAME_AGAIN if repeated and self.host.shown and not self._trouble else ""
 
     def _what_ran(self) -> str:
         said = []

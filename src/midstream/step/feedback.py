@@ -15,7 +15,8 @@ _CALLS_LISTED = 8
 _TRUNCATIONS = {"length": "token limit", "filter": "content filter"}
 
 EMPTY = "Your reply was empty. Go on with the task, or give the answer."
-SENT_AGAIN = "You sent this same code before, and it failed then too. Write something different."
+SAME_AGAIN = "That is the same code and output as before. If it is the answer, call final_answer."
+FAILED_AGAIN = "You sent this same code before, and it failed then too. Write something different."
 NOT_RUN = "Not run, as an earlier call in this reply failed."
 NOT_REACHED = "Not run, as the reply was stopped."
 ANSWER_GIVEN = "The answer was delivered."

@@ -39,8 +39,8 @@ class Scope:
 class Memory:
     """What a step needs to know of earlier steps in its task."""
 
-    failed: set[tuple[str, ...]] = field(default_factory=set)
-    """The statements of each block that failed, up to the failure."""
+    attempts: set[int] = field(default_factory=set)
+    """A hash of each block that ran, with its output or its failing."""
     broken_off: list[str] = field(default_factory=list)
     """The statements that ran in a block whose stream then broke off."""
 

@@ -28,10 +28,12 @@ _TITLE_CHARS = 100
 _STORE = "INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?)"
 _START = """UPDATE conversations SET status = 'running', model = ?,
     title = CASE title WHEN '' THEN ? ELSE title END, updated = ? WHERE id = ?"""
-_END = "UPDATE conversations SET status = ?, updated = ? WHERE id = ?"
-_SPEND = """UPDATE conversations SET input_tokens = input_tokens + ?,
-    output_tokens = output_tokens + ?, cached_tokens = cached_tokens + ?,
-    cost = coalesce(cost + ?, cost, ?), estimated = estimated OR ?, updated = ? WHERE id = ?"""
+_END = """UPDATE conversations SET status = ?1,
+    seconds = seconds + max(0, ?2 - updated), updated = ?2 WHERE id = ?3"""
+_SPEND = """UPDATE conversations SET input_tokens = input_tokens + ?1,
+    output_tokens = output_tokens + ?2, cached_tokens = cached_tokens + ?3,
+    cost = coalesce(cost + ?4, cost, ?4), estimated = estimated OR ?5,
+    seconds = seconds + max(0, ?6 - updated), updated = ?6 WHERE id = ?7"""
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -59,6 +61,11 @@ class Journal:
         # The latest events of each stream of text, as a secret may be split over several.
         self._recent: dict[tuple[str, str | None], list[tuple[int, dict[str, Any]]]]
         self._recent = defaultdict(list)
+
+    @property
+    def last(self) -> int:
+        """The sequence number of the latest event."""
+        return self._last
 
     def append(self, event: Event) -> int:
         """Logs an event and returns its sequence number.
@@ -157,10 +164,7 @@ class Journal:
             case events.StepEnded(usage=used):
                 # As floats, so that a wild count from a server cannot overflow SQLite's integers.
                 tokens = used.input_tokens, used.output_tokens, used.cached_tokens
-                statement, values = (
-                    _SPEND,
-                    (*map(float, tokens), used.cost, used.cost, used.estimated),
-                )
+                statement, values = _SPEND, (*map(float, tokens), used.cost, used.estimated)
             case _:
                 return []
         return [Write(self.id, statement, (*values, event.time, self.id))]

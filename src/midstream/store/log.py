@@ -20,6 +20,8 @@ from midstream.store.private import is_locked, make_private, storing, try_lock
 __all__ = ["Journal", "Log", "SavedVariables", "Summary"]
 
 _PAGE = 200
+# A killed writer may have shown events that it never committed. Their numbers are not used again.
+_SKIPPED_AFTER_A_KILL = 100_000
 _HAS_EVENTS = "EXISTS (SELECT 1 FROM events WHERE conversation = conversations.id)"
 _MENTIONS = """EXISTS (
     SELECT 1 FROM events, json_tree(events.data) AS node
@@ -64,10 +66,12 @@ class Log:
         id = self.resolve(id)
         lock = self._lock(id)
         self.resolve(id)  # It may have been deleted while we waited.
-        [(last,)] = self._database.query(
-            "SELECT max(sequence) FROM events WHERE conversation = ?", id
+        [(last, killed)] = self._database.query(
+            "SELECT (SELECT max(sequence) FROM events WHERE conversation = id), "
+            "status = 'running' FROM conversations WHERE id = ?",
+            id,
         )
-        return Journal(self._database, id, lock, last or 0)
+        return Journal(self._database, id, lock, (last or 0) + killed * _SKIPPED_AFTER_A_KILL)
 
     def resolve(self, id: str) -> str:
         """The whole id that starts with `id`."""
@@ -89,12 +93,19 @@ class Log:
         )
         return found[0][0] if found else None
 
-    def conversations(self, search: str | None = None, limit: int | None = None) -> list[Summary]:
-        """The latest first. `search` looks in messages, in any letter case."""
+    def conversations(
+        self, search: str | None = None, limit: int | None = None, under: Path | None = None
+    ) -> list[Summary]:
+        """The latest first. `search` looks in messages, in any letter case.
+
+        `under` keeps those whose workspace is that folder, or lies in it.
+        """
         needle = [search.casefold().encode(errors="replace").decode()] if search else []
         rows = self._database.query(
-            f"SELECT * FROM conversations WHERE {_MENTIONS if search else _HAS_EVENTS} "
-            "ORDER BY updated DESC, rowid DESC LIMIT ?",
+            "SELECT * FROM conversations WHERE instr(workspace || ?, ?) = 1 "
+            f"AND {_MENTIONS if search else _HAS_EVENTS} ORDER BY updated DESC, rowid DESC LIMIT ?",
+            os.sep,
+            os.path.join(_name(under), "") if under else "",
             *needle,
             -1 if limit is None else min(limit, 2**31),
         )
@@ -119,6 +130,17 @@ class Log:
     def events(self, id: str, after: int = 0) -> Iterator[tuple[int, Event]]:
         """Each event with its sequence number, read a page at a time."""
         return self._events(self.resolve(id), min(after, 2**62))
+
+    def task_start(self, id: str, sequence: int) -> int | None:
+        """The number of the event that began the task in hand at `sequence`."""
+        found = self._database.query(
+            "SELECT sequence FROM events WHERE conversation = ? AND sequence <= ? "
+            "AND type = 'task_started' AND json_extract(data, '$.roles') = '[]' "
+            "ORDER BY sequence DESC LIMIT 1",
+            self.resolve(id),
+            sequence,
+        )
+        return found[0][0] if found else None
 
     def delete(self, id: str) -> None:
         id = self.resolve(id)

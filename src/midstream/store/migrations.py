@@ -20,7 +20,8 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             output_tokens INTEGER NOT NULL DEFAULT 0,
             cached_tokens INTEGER NOT NULL DEFAULT 0,
             cost REAL,
-            estimated INTEGER NOT NULL DEFAULT 0
+            estimated INTEGER NOT NULL DEFAULT 0,
+            seconds REAL NOT NULL DEFAULT 0
         )""",
         """CREATE TABLE events (
             conversation TEXT NOT NULL,
