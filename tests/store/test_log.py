@@ -143,7 +143,15 @@ def test_one_writer_at_a_time_until_it_is_killed():
         writer.kill()
     assert Log().summary(id).status == "interrupted"
     with closing(Log().open(id)) as journal:
-        assert journal.append(e.Notice("back")) == 3
+        assert journal.append(e.Notice("back")) == 100_003  # past any that it showed and lost
+
+
+def test_conversations_are_found_by_folder_and_tasks_by_their_events(tmp_path):
+    first = [e.TaskStarted("t", "m"), e.TaskStarted("r", "m", roles=("r",)), e.TextWritten("a")]
+    inside = record(tmp_path / "a" / "b", e.Notice("n"), *first, e.TaskStarted("u", "m"))
+    own, _ = record(tmp_path / "a", *first), record(tmp_path / "ab", *first)
+    assert {each.id for each in Log().conversations(under=tmp_path / "a")} == {inside, own}
+    assert [Log().task_start(inside, number) for number in range(1, 7)] == [None, 2, 2, 2, 5, 5]
 
 
 def test_processes_and_threads_write_at_once_to_a_new_log(tmp_path):
