@@ -1,0 +1,1 @@
+"""Midstream as an MCP server. See docs/mcp-server.md."""
