@@ -138,7 +138,8 @@ async def test_a_template_gets_tools_and_the_thinking_switch_where_it_takes_them
     from midstream.models.local.template import Template
 
     source = (
-        "{{ enable_thinking }} <tool_call> {{ tools[0].function.name }}{% for m in messages %}"
+        "{{ strftime_now('') }}{{ enable_thinking }} <tool_call> {{ tools[0].function.name }}"
+        "{% for m in messages %}"
         "{% if m.role == 'system' %}{{ raise_exception('no system role') }}{% endif %}"
         "|{{ m.role }}:{{ m.content }}{{ m.tool_calls[0].id if m.tool_calls }}{% endfor %}"
     )
