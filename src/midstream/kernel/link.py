@@ -92,30 +92,30 @@ class Link:
         limits: Limits,
         on_frame: Callable[[Frame], None],
         on_death: Callable[[str, bool], None],
+        **changes: Any,
     ) -> Self:
+        """`changes` to the set-up can name another `main` module, and give it arguments."""
         process = await confinement.spawn(["-u", "-c", sources()["midstream_worker.bootstrap"]])
         call_bytes = int(min(max(limits.tool_result_mb + 1, 16), 2000) * 2**20)
         link = cls(process, call_bytes, on_frame, lambda *_: None)
         setup = {
+            "main": "supervisor",
             "sources": sources(),
             "compiled": {sys.version: compiled()},
             "call_bytes": call_bytes,
             "frame_bytes": max(call_bytes, SAVE_BYTES),
             "output_bytes": int(min(max(4 * limits.output_chars, 2**16), 2**22)),
         }
-        link._write(json.dumps(setup).encode())
+        link._write(json.dumps(setup | changes).encode())
         try:
             async with asyncio.timeout(START_SECONDS):
                 await link._ready.wait()  # The bootstrap would read on past its own line.
-                await link.request("ping")
+                await link._greet()
         except (Died, TimeoutError):
             await asyncio.wait(link._tasks, timeout=1)
             await link.close()
             why = link._errors.decode(errors="replace").strip().rpartition("\n")[2][:300]
-            raise MidstreamError(
-                f"The kernel did not start in {confinement.python}: {why or 'no answer'!r}."
-                " It needs Python 3.9 or newer on Linux or macOS. Name one with --python."
-            ) from None
+            raise MidstreamError(link._refusal(confinement, why or "no answer")) from None
         except BaseException:
             await link.close()
             raise
@@ -154,6 +154,15 @@ class Link:
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
+
+    async def _greet(self) -> None:
+        await self.request("ping")
+
+    def _refusal(self, confinement: Confinement, why: str) -> str:
+        return (
+            f"The kernel did not start in {confinement.python}: {why!r}."
+            " It needs Python 3.9 or newer on Linux or macOS. Name one with --python."
+        )
 
     def _write(self, line: bytes) -> None:
         assert self._process.stdin

@@ -39,4 +39,4 @@ if __name__ == "__main__":
     setup = json.loads(sys.stdin.buffer.readline())
     compiled = setup.pop("compiled").get(sys.version, {})
     sys.meta_path.append(Sources(setup.pop("sources"), compiled))  # type: ignore[arg-type]
-    __import__("midstream_worker.supervisor").supervisor.main(**setup)
+    __import__(f"midstream_worker.{setup.pop('main')}", fromlist=["main"]).main(**setup)

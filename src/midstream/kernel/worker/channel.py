@@ -83,11 +83,15 @@ class Channel:
         self.calls.clear()
         self._buffer.clear()
 
+    def hang_up(self) -> bytes:
+        """The host has gone."""
+        os._exit(0)
+
     def _read(self) -> None:
         self._reading = True
         self._turn.release()
         try:
-            data = os.read(self.reader, CHUNK) or os._exit(0)
+            data = os.read(self.reader, CHUNK) or self.hang_up()
         finally:
             self._turn.acquire()
             self._reading = False

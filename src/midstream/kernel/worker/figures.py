@@ -17,6 +17,8 @@ MAX_PIXELS = 2000
 """Along the longer side of an image."""
 SAVED: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 """Figures that the code has saved itself, which need no second file."""
+SPARED: set[object] = set()
+"""The managers of figures that a notebook's owner has open."""
 send: Callable[[str, str | None], None]
 
 
@@ -39,8 +41,9 @@ def install(show_image: Callable[[str, str | None], None]) -> None:
 
 def show() -> None:
     pyplot = sys.modules["matplotlib.pyplot"]
-    for number in pyplot.get_fignums():
-        show_one(pyplot.figure(number))
+    for _, manager in sorted(pyplot._pylab_helpers.Gcf.figs.items()):
+        if manager not in SPARED:
+            show_one(manager.canvas.figure)
 
 
 def show_one(figure: Any) -> None:

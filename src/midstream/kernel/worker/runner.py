@@ -52,6 +52,10 @@ class Runner:
         """Whether the main thread is in the model's code. Ours must not stop halfway."""
         self.stashed: dict[int, str] = {}
         self.builtins: dict[str, Any] = {**vars(builtins), "_output": self.stashed}
+        self.settle()
+
+    def settle(self) -> None:
+        """Make this process ours."""
         sys.modules["__main__"] = module = ModuleType("__main__")
         self.namespace = vars(module)
         self.namespace["__builtins__"] = self.builtins
@@ -159,7 +163,7 @@ class Runner:
         except BaseException as error:
             self.exposed = False
             if isinstance(error, MemoryError):
-                die_if_full()
+                self.die_if_full()
             outcome = {"status": "halted"} if block.halted else self.explain(error, block, text)
         else:
             outcome = {"status": "halted" if block.halted else "done"}
@@ -257,11 +261,10 @@ class Runner:
                 return
             channel.wait(lambda: channel.commands or call.answer or channel.answers != answers)  # noqa: B023
 
-
-def die_if_full() -> None:
-    """A worker with no memory left is of no use, and its standby has some."""
-    try:
-        bytes(HEADROOM_BYTES)
-    except MemoryError:
-        os.write(2, b"MemoryError: the sandbox's memory limit was reached.\n")
-        os.kill(os.getpid(), signal.SIGKILL)
+    def die_if_full(self) -> None:
+        """A worker with no memory left is of no use, and its standby has some."""
+        try:
+            bytes(HEADROOM_BYTES)
+        except MemoryError:
+            os.write(2, b"MemoryError: the sandbox's memory limit was reached.\n")
+            os.kill(os.getpid(), signal.SIGKILL)
