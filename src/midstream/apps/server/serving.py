@@ -1,0 +1,167 @@
+"""Checks the set-up, listens, and shuts down gracefully."""
+
+import asyncio
+import gc
+import ipaddress
+import re
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from midstream.agent import Agent
+from midstream.apps.printable import printable
+from midstream.apps.server import guard
+from midstream.apps.server.app import make_app
+from midstream.apps.server.hub import Hub
+from midstream.apps.settings import Settings
+from midstream.apps.setup import DEFAULT_MODEL_NOTE, set_up
+from midstream.conversation.family import family
+from midstream.errors import MidstreamError
+
+_ORIGIN = re.compile(r"https?://[^/*\s]+")
+_PEEK = """
+try:
+    seen = bool(open({path!r}).read())
+except OSError:
+    seen = False
+final_answer(seen)
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    host: str
+    port: int
+    hosts: Sequence[str]
+    origins: Sequence[str]
+    max_runs: int
+    max_body_mb: int
+    idle_seconds: float
+
+
+class Server(uvicorn.Server):
+    def __init__(self, agent: Agent, options: Options, token: str) -> None:
+        self.hub = Hub(agent, max_runs=options.max_runs, idle_seconds=options.idle_seconds)
+        max_body_bytes = options.max_body_mb * 2**20
+        app = make_app(
+            self.hub,
+            token=token,
+            hosts=[*guard.LOOPBACK_HOSTS, _in_url(options.host), *options.hosts],
+            origins=[_origin(each) for each in options.origins],
+            max_body_bytes=max_body_bytes,
+        )
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            ws_max_size=max_body_bytes,
+            ws_per_message_deflate=False,
+            timeout_graceful_shutdown=5,
+        )
+        super().__init__(config)
+        self.listener = _listen(options.host, options.port)
+        self.url = f"http://{_in_url(options.host)}:{self.listener.getsockname()[1]}"
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self.hub.close()  # first, so that clients hear how their tasks ended
+        await super().shutdown(sockets)
+
+
+def serve(settings: Settings, options: Options) -> None:
+    setup = set_up(settings)
+    if setup.resume or not setup.agent.log:
+        raise MidstreamError(
+            "The server keeps all its conversations in the log, and its clients choose among them. "
+            "Leave out --no-log, --continue and --resume."
+        )
+    token, is_new = guard.token()
+    server = Server(setup.agent, options, token)
+    with server.listener:
+        asyncio.run(_check_sandbox(setup.agent, server.hub.root))
+        _allow_many_files()
+        if not setup.model_was_named:
+            _say(DEFAULT_MODEL_NOTE)
+        if not ipaddress.ip_address(server.listener.getsockname()[0]).is_loopback:
+            _say("Other machines can reach this, and it is not encrypted. Put TLS in front of it.")
+        _say(f"Each conversation gets a folder in {server.hub.root}")
+        print(f"Serving at {server.url}" + (f"/#token={token}" if is_new else ""), flush=True)
+        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again when it is done
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        gc.freeze()  # so that no collection stalls the streams to walk what was imported
+        server.run([server.listener])
+
+
+async def _check_sandbox(agent: Agent, root: Path) -> None:
+    """Start one kernel, to fail now if none can, and see whether it can read another's files."""
+    try:
+        root.mkdir(exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".check-", dir=root)
+    except OSError as error:
+        raise MidstreamError(
+            f"Cannot write to {root}: {error.strerror}. Name a folder that exists with --workspace."
+        ) from None
+    with scratch as name:
+        if not any(each.code for each in family(agent)):
+            return
+        own, other = Path(name, "own"), Path(name, "other")
+        own.mkdir()
+        other.write_text("private")
+        trial = Agent(agent.model, workspace=own, sandbox=agent.sandbox, log=False)
+        async with trial.conversation() as chat:
+            async for _ in chat.execute(_PEEK.format(path=str(other))):
+                pass
+    if chat.result and chat.result.answer is True:
+        if not (agent.sandbox and agent.sandbox.unconfined):
+            raise MidstreamError(
+                f"The sandbox can read all of {root}, so conversations would see each other's "
+                "files. Choose a --workspace outside what it is granted."
+            )
+        _say("There is no sandbox, so conversations can read each other's files, and yours.")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise MidstreamError(
+            f"Cannot listen on {host} port {port}: {reason}. Choose another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def _in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _origin(text: str) -> str:
+    if not _ORIGIN.fullmatch(origin := text.strip().lower().rstrip("/")):
+        raise MidstreamError(
+            f"--allow-origin takes one site, as https://app.example, not {text!r}."
+        )
+    return origin
+
+
+def _allow_many_files() -> None:
+    """Each conversation holds about ten descriptors, and the usual limit is 256 or 1,024."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_000 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _say(text: str) -> None:
+    print(f"midstream: {printable(text)}", file=sys.stderr)
