@@ -65,10 +65,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--show", action="store_true", help="show each step")
+    parser.add_argument("--first", type=int, default=1, help="the task to start at")
     options = parser.parse_args()
     hosted = {} if options.model.startswith("local:") else {"temperature": 0}
     model, solved, began = load_model(options.model, **hosted), 0, time.monotonic()
-    for task, expected, tools in TASKS:
+    for task, expected, tools in TASKS[options.first - 1 :]:
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
             for name, text in FILES.items():
                 Path(folder, name).write_text(text)
@@ -78,7 +79,7 @@ def main():
             result = agent.run(task, on_event=show)
         solved += (right := result.status == "answered" and is_right(result.answer, expected))
         print("right" if right else "WRONG", task, repr(result.answer)[:80], flush=True)
-    print(f"{options.model}: {solved} of {len(TASKS)}, in {time.monotonic() - began:.0f} s")
+    print(f"{options.model}: {solved} solved, in {time.monotonic() - began:.0f} s")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ KERNEL_FAULTS = {
     "runaway child processes": (CHILDREN, "processes|temporarily unavailable"),
     "segfault": ("import ctypes\nctypes.string_at(0)", "SIGSEGV"),
     "os._exit": ("import os\nos._exit(3)", "exit"),
-    "garbage": (GARBAGE, "died|killed|garbage"),
+    "garbage": (GARBAGE, "own channel"),
 }
 
 
@@ -129,7 +129,6 @@ def pay(number: int) -> None:
     with open("ledger", "a") as ledger:
         ledger.write(f"{number}\\n")
     if number == 3 and sys.argv[1] == "full":  # from now on, no file can grow past the ledger
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
     if number == 3 and sys.argv[1] == "die":
         os.kill(os.getpid(), signal.SIGKILL)
@@ -137,8 +136,10 @@ def pay(number: int) -> None:
 start = "import subprocess\\nsubprocess.Popen(['sleep', '%s']);" % sys.argv[2]
 blocks = [start, *(f"pay({n})\\nprint({n})" for n in range(25))]
 model = ScriptedModel(*(f"```python\\n{code}\\n```" for code in blocks), "Done.")
+def show(event):
+    print(json.dumps(event.to_dict()), flush=True)
 try:
-    Agent(model, tools=[pay]).run("Pay.", on_event=lambda e: print(json.dumps(e.to_dict()), flush=True))
+    Agent(model, tools=[pay]).run("Pay.", on_event=show)
 except MidstreamError as error:
     sys.exit(str(error))
 """

@@ -8,7 +8,7 @@ import pytest
 
 from midstream import Agent, Limits, tool
 from midstream import events as e
-from midstream.messages import Call, CallResult
+from midstream.messages import Call, CallResult, Image
 from midstream.models import CallClosed, CallGrew, CallOpened, ModelError, Truncated
 from midstream.reply.run_code import CodeArguments
 from tests.support import agents, loopback
@@ -186,6 +186,15 @@ def test_every_provider_accepts_the_history_after_a_wrapper_and_a_cut(tmp_path, 
     assert [part.failed for part in history[2].parts] == [False, True, False]
     assert calls(history[3]) == [("run_code", {"code": "1 / 0\n"})]
     assert len([event for event in events if isinstance(event, e.CallRepaired)]) >= 3
+
+
+@pytest.mark.parametrize("prefix", ["openai", "openai-chat", "anthropic"])
+def test_a_model_that_refuses_images_goes_on_without_them(tmp_path, prefix):
+    refusal = loopback.HttpError(400, "This model does not support image input.")
+    with loopback.Loopback(refusal, "Done.") as server:
+        agent = Agent(server.model(prefix), workspace=tmp_path)
+        assert agent.run("Look.", images=[Image("image/png", "AAAA")]).answer == "Done."
+    assert ["AAAA" in str(each.body) for each in server.requests] == [True, False]
 
 
 @pytest.mark.parametrize("prefix", ["openai", "openai-chat", "anthropic"])

@@ -109,10 +109,18 @@ async def test_tool_errors_arrive_as_exceptions_and_calls_are_reported(tmp_path)
     assert "Tools called: price('Z')" in ran.feedback(1)
 
 
-@pytest.mark.parametrize(("code", "told"), [("1 / 0", "failed then too"), ("1 / 2", "final_answer")])
+@pytest.mark.parametrize(
+    ("code", "told"), [("1 / 0", "failed then too"), ("1 / 2", "final_answer")]
+)
 async def test_a_block_sent_again_is_called_out(tmp_path, code, told):
     ran = await run(tmp_path, python(code), python(code), "I give up.")
     assert "same code" not in ran.feedback(1) and told in ran.feedback(2)
+
+
+async def test_a_missing_file_brings_the_real_files_and_the_tools(tmp_path):
+    (tmp_path / "fees.csv").touch()
+    ran = await run(tmp_path, python("open('prices.csv')"), "Sorry.", tools=[price])
+    assert "['fees.csv']" in ran.feedback(1) and "These functions exist: price." in ran.feedback(1)
 
 
 async def test_long_output_keeps_both_ends_and_the_rest_can_be_had(tmp_path):
@@ -154,6 +162,11 @@ async def test_reasoning_and_norun_fences_are_text(tmp_path):
     answer = "Like so:\n```python norun\nprint(1)\n```"
     ran = await run(tmp_path, f"<think>\n{python('print(0)')}</think>\n{answer}")
     assert ran.result.answer == answer and not ran.statements
+
+
+async def test_an_unfenced_final_answer_is_read_only_if_it_is_a_literal(tmp_path):
+    ran = await run(tmp_path, "final_answer(open('x', 'w'))", 'final_answer("Orvik")')
+    assert ran.result.answer == "Orvik" and "did not run" in ran.feedback(1)
 
 
 async def test_an_empty_reply_is_no_answer(tmp_path):

@@ -14,6 +14,7 @@ SETUP = """
         def __str__(self): return "odd"
     odd = Odd(); file = open("notes.txt", "w")
     def mine(*_): return 0
+    import json
 """
 
 
@@ -34,6 +35,8 @@ SETUP = """
         "sum(get(n)['n'] for n in range(3))",
         "', '.join(str(get(a + b)) for a, b in zip(names, reversed(names)))",
         "x = list(map(get, names))",
+        "mine([get(n) for n in names])",
+        "text = json.dumps({n: get(n) for n in names}, indent=2)",
         "alias = out\nalias.append(get(1)); names.pop()\nx: list[int] = [get(n) for n in names]",
         "for n in listing(): get(n)",
         "found = listing()\nx = [get(n) for n in found]",
@@ -57,6 +60,8 @@ async def test_three_calls_are_in_flight_at_once(kernel, code):
     [
         "put()",
         "mine()",
+        "mine(1, 2)",
+        "json.dumps(1)",
         "import os",
         "if names: pass",
         "x = names and 1",

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from midstream.conversation.answers import typed_answer
+from midstream.conversation.answers import typed_answer, unfenced_answer
 from midstream.conversation.budget import Budget
 from midstream.conversation.compaction import compact, is_full
 from midstream.conversation.history import History
@@ -113,13 +113,15 @@ class Loop:
     async def _take_as_answer(self, text: str) -> None:
         if not text:
             self._history.tell(feedback.EMPTY)
-        elif self._typed_final_answer is None:
-            self.stop("answered", "", text)
+            return
+        try:
+            answer = unfenced_answer(text)
+            if self._typed_final_answer:
+                answer = await typed_answer(answer, self._typed_final_answer)
+        except Refusal as refusal:
+            self._history.tell(refusal.message)
         else:
-            try:
-                self.stop("answered", "", await typed_answer(text, self._typed_final_answer))
-            except Refusal as refusal:
-                self._history.tell(refusal.message)
+            self.stop("answered", "", answer)
 
     async def _recover(self, error: ModelError, *, progressed: bool) -> None:
         self._faults = 1 if progressed else self._faults + 1

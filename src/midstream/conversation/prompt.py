@@ -1,11 +1,12 @@
 """Builds the system prompt from the text files in `prompts/`."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
 from midstream.step.scope import Scope
 from midstream.tools.tool import Tool
+from midstream.tools.toolset import ToolSet
 
 _VARIABLES_LISTED = 60
 
@@ -15,17 +16,24 @@ def template(name: str) -> str:
     return (files("midstream") / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
 
 
-def system_prompt(scope: Scope, tools: Iterable[Tool], instructions: str) -> str:
+def system_prompt(scope: Scope, tools: Sequence[Tool], instructions: str) -> str:
     """`tools` are those to spell out as functions; native ones are offered as specs instead."""
     if scope.kernel is None:
         sections = [template("tools_only")]
     elif scope.protocol == "native":
         sections = [template("native")]
     else:
-        sections = [template("fence")]
-        if stubs := "\n".join(scope.callable.stub(tool) for tool in tools):
-            sections.append(template("functions").format(stubs=stubs))
+        sections = [template("fence"), _examples(scope.callable, tools)]
     return "\n\n".join([*sections, instructions]).strip()
+
+
+def _examples(known: ToolSet, tools: Sequence[Tool]) -> str:
+    """A small model copies what it sees: a file read instead of a call, or a `def` of the tool."""
+    if not tools:
+        return template("examples")
+    stubs = "\n".join(known.stub(tool).removeprefix("def ") for tool in tools)
+    shown = next((tool for tool in tools if tool.read_only), tools[-1])
+    return template("functions").format(stubs=stubs, name=known.alias(shown))
 
 
 def describe_variables(variables: dict[str, str]) -> str:

@@ -16,6 +16,7 @@ _OVERFLOW = re.compile(
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_(error|hard_limit)|credit balance", re.I)
 _PERMANENT = re.compile(r"invalid_(request|prompt|image)|authentication|permission|policy", re.I)
 _BAD_KEY = re.compile(r"api[ _-]?key", re.IGNORECASE)
+_IMAGES = re.compile(r"\bimage[ _](input|url|content)|multi-?modal|support (images|vision)", re.I)
 _STALE = re.compile(
     r"signature|encrypted[ _]content|thinking`? block|required following item", re.I
 )
@@ -25,6 +26,10 @@ class StaleReasoning(ModelError):
     """Sealed reasoning was refused: it is from another model, or history has changed since."""
 
 
+class ImagesRefused(ModelError):
+    """The server complained about images, as it does for a model that reads only text."""
+
+
 def http_failure(status: int, body: Any, provider: Provider, model: str, url: str) -> ModelError:
     detail = json.dumps(body, default=str)
     said = f"HTTP {status} from {url}: {_message(body)}"
@@ -32,6 +37,8 @@ def http_failure(status: int, body: Any, provider: Provider, model: str, url: st
         return ModelError(f"{said} Add credit to the account, or pick another model.")
     if status == 413 or (status != 429 and _OVERFLOW.search(detail)):
         return ModelError(said, "overflow")
+    if status in (400, 404, 415, 422, 500) and _IMAGES.search(_message(body)):
+        return ImagesRefused(said)
     if status in (408, 409, 429) or status >= 500:
         return ModelError(said, "transient")
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(detail)):

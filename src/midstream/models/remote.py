@@ -11,7 +11,14 @@ from midstream.events import Notice
 from midstream.messages import Message, Reasoning, Usage
 from midstream.models.anthropic_messages import Messages
 from midstream.models.chat import Chat
-from midstream.models.failures import StaleReasoning, http_failure, stream_failure, unreachable
+from midstream.models.failures import (
+    ImagesRefused,
+    StaleReasoning,
+    http_failure,
+    stream_failure,
+    unreachable,
+)
+from midstream.models.images import without_images
 from midstream.models.listing import Listing
 from midstream.models.options import Options
 from midstream.models.protocol import Delta, ModelError, Request
@@ -55,7 +62,7 @@ class RemoteModel:
         self._sdk: Any = None
         self._listing: Listing | None = None
         self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
-        self._has_answered = False
+        self._has_answered = self._blind = False
         self._stale: set[str] = set()
 
     def price(self, usage: Usage, cache_written: int = 0) -> float | None:
@@ -79,11 +86,8 @@ class RemoteModel:
             connection.streams += 1
             try:
                 wire, response = await self._ask(connection, request)
-            except StaleReasoning:
-                if not (seals := _seals(request) - self._stale):
-                    raise
-                self._stale |= seals
-                yield Notice(f"{self.name} refused its earlier reasoning. Going on without it.")
+            except (StaleReasoning, ImagesRefused) as refusal:
+                yield Notice(f"{self.name} refused {self._give_up(refusal, request)}.", "warning")
                 wire, response = await self._ask(connection, request)
             try:
                 await self._settle_in(connection)
@@ -160,10 +164,23 @@ class RemoteModel:
                 raise self._stalled() from None
             raise unreachable(self._provider, url, error, seen=self._has_answered) from None
 
+    def _give_up(self, refusal: ModelError, request: Request) -> str:
+        """Stop sending what was refused, or raise if the request holds none of it."""
+        if isinstance(refusal, StaleReasoning) and (seals := _seals(request) - self._stale):
+            self._stale |= seals
+            return "its earlier reasoning. Going on without it"
+        has_images = any(without_images(each) != each for each in request.messages)
+        if isinstance(refusal, ImagesRefused) and has_images and not self._blind:
+            self._blind = True
+            return "an image. Going on without images"
+        raise refusal
+
     def _sendable(self, request: Request) -> Request:
         messages = request.messages
         if self._stale:
             messages = tuple(map(self._without_stale, messages))
+        if self._blind:
+            messages = tuple(map(without_images, messages))
         limit = request.max_tokens or self._max_tokens
         return replace(request, messages=messages, max_tokens=limit)
 

@@ -197,7 +197,8 @@ class BlockRun:
         if expired and outcome.status != "died":
             return feedback.join(outcome.error.rpartition("KeyboardInterrupt")[0].rstrip(), expired)
         error = feedback.failure(outcome, limits.output_chars)
-        return feedback.join(expired, error, outcome.recovery)
+        names = [each.name for each in self._scope.bindings if each.name != FINAL_ANSWER]
+        return feedback.join(expired, error, outcome.recovery, feedback.remind(outcome, names))
 
     def _call_out_repeat(self, report: str) -> str:
         """Small models go round in circles, both after an error and after finding the answer."""

@@ -12,6 +12,7 @@ from midstream.models.protocol import Truncated
 from midstream.step.scope import Scope
 
 _CALLS_LISTED = 8
+_NOT_THERE = ("FileNotFoundError", "ModuleNotFoundError", "NameError")
 _TRUNCATIONS = {"length": "token limit", "filter": "content filter"}
 
 EMPTY = "Your reply was empty. Go on with the task, or give the answer."
@@ -86,6 +87,13 @@ def timed_out(seconds: float) -> str:
 def failure(outcome: Outcome, limit: int) -> str:
     shapes = "".join(f"\n{name}: {shape}" for name, shape in outcome.shapes.items())
     return clip(outcome.error.strip(), limit) + clip(shapes and f"\nVariables:{shapes}", limit)
+
+
+def remind(outcome: Outcome, tools: Sequence[str]) -> str:
+    """A model that reaches for something that is not there may have forgotten its tools."""
+    if 0 < len(tools) <= _CALLS_LISTED and any(kind in outcome.error for kind in _NOT_THERE):
+        return f"These functions exist: {', '.join(tools)}."
+    return ""
 
 
 def join(*texts: str) -> str:

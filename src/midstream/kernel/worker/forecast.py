@@ -206,6 +206,12 @@ class Forecast:
         hidden = any(node.id in scope for scope in self.scopes)
         return node.id if not hidden and self.snapshot.builtins.get(node.id) is genuine else ""
 
+    def is_in_a_module(self, node: ast.Attribute) -> bool:
+        """Whether looking this up, as in `pd.DataFrame`, runs no code."""
+        name = node.value.id if isinstance(node.value, ast.Name) else ""
+        hidden = any(name in scope for scope in self.scopes)
+        return not hidden and node.attr in self.snapshot.modules.get(name, ())
+
     def keywords(self, node: ast.Call) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for keyword in node.keywords:
@@ -216,10 +222,13 @@ class Forecast:
         return found
 
     def evaluate_call(self, node: ast.Call) -> Any:
-        if isinstance(node.func, ast.Attribute):
+        if isinstance(node.func, ast.Attribute) and not self.is_in_a_module(node.func):
             return self.call_method(self.evaluate(node.func.value), node.func.attr, node)
         name = self.function(node.func)
         if not name:
+            if isinstance(node.func, (ast.Name, ast.Attribute)):  # Its arguments come first.
+                self.arguments(node, consumes=False)
+                self.keywords(node)
             raise Stop
         consumes = name in plain.CONSUMERS and name not in self.tools
         return self.call_function(name, self.arguments(node, consumes), self.keywords(node))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import traceback
 from collections import deque
 from contextlib import suppress
@@ -15,10 +16,10 @@ from .proxies import binding_of, is_a
 from .tracebacks import clip
 
 MAX_NAMES = 8
-MAX_KEYS = (24, 12, 6)
+MAX_KEYS = (24, 12, 6, 4)
 """At each depth."""
 MAX_COLUMNS = 40
-MAX_TEXT = (80, 24, 24, 24)
+MAX_TEXT = (80, 24, 24, 24, 24)
 MAX_SHAPE = 1200
 
 
@@ -51,7 +52,14 @@ def involved(
             shapes[name] = f"{shape(value)}. It hides the tool {name}: `del {name}` brings it back"
         elif not isinstance(value, (ModuleType, type, FunctionType, type(len))):
             shapes[name] = shape(value)
-    return dict(islice(shapes.items(), MAX_NAMES))
+    shapes = dict(islice(shapes.items(), MAX_NAMES))
+    if isinstance(error, FileNotFoundError):
+        with suppress(OSError):
+            files = sorted(name for name in os.listdir() if not name.startswith("."))
+            shapes["os.listdir()"] = (
+                f"[{listing(list(map(repr, files[:MAX_COLUMNS])), len(files))}]"
+            )
+    return shapes
 
 
 def names_in(source: str) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 import re
+from types import ModuleType
 from typing import Any
 
 SCALARS = (str, int, float, bool, bytes, type(None), range)
@@ -95,6 +96,7 @@ class Snapshot:
         self.values: dict[str, Any] = {}
         self.finalised = {name for name, item in self.namespace.items() if has_finaliser(item)}
         """Variables that cannot be rebound without an effect, such as closing a file."""
+        self.modules = {k: vars(v) for k, v in self.namespace.items() if type(v) is ModuleType}
         for name, item in self.namespace.items():
             if type(item) not in SCALARS + CONTAINERS:
                 self.namespace[name] = OPAQUE  # Holding it would put off that effect.

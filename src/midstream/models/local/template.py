@@ -7,8 +7,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from midstream.messages import Call, CallResult, Image, Message, Text
+from midstream.messages import Call, CallResult, Message, Text
 from midstream.models.chat import function_tool
+from midstream.models.images import without_images
 from midstream.models.leaks import CLOSE, OPEN
 from midstream.models.protocol import ModelError, Request
 from midstream.models.wire import Json, turns
@@ -20,7 +21,6 @@ To call one, write:
 {OPEN}
 {{{{"name": "NAME", "arguments": {{{{...}}}}}}}}
 {CLOSE}"""
-_NO_IMAGE = "(An image, which you cannot see.)"
 # SmolLM3's switch for leaving out its dated preamble. It leaves out the tools too.
 _BARE = "/system_override"
 
@@ -70,12 +70,10 @@ class Template:
     def _messages(self, turn: Message) -> Iterator[Json]:
         texts: list[str] = []
         calls: list[Json] = []
-        for part in turn.parts:
+        for part in without_images(turn).parts:
             match part:
                 case Text():
                     texts.append(part.text)
-                case Image():
-                    texts.append(_NO_IMAGE)
                 case Call() if self._replays_calls:
                     function = {"name": part.name, "arguments": part.arguments}
                     calls.append({"type": "function", "id": part.id, "function": function})
@@ -83,11 +81,10 @@ class Template:
                     call = {"name": part.name, "arguments": part.arguments}
                     texts.append(f"{OPEN}\n{json.dumps(call, ensure_ascii=False)}\n{CLOSE}")
                 case CallResult():
-                    text = "\n".join([part.text, *[_NO_IMAGE for _ in part.images]])
                     if self._replays_calls:
-                        yield self._message("tool", text)
+                        yield self._message("tool", part.text)
                     else:
-                        texts.append(f"<tool_response>\n{text}\n</tool_response>")
+                        texts.append(f"<tool_response>\n{part.text}\n</tool_response>")
         if texts or calls:
             message = self._message(turn.role, "\n".join(texts))
             yield {**message, "tool_calls": calls} if calls else message

@@ -1,0 +1,41 @@
+"""A planner, a researcher and an analyst on one kernel. The harbours are made up.
+
+python examples/team.py ollama:smollm3
+"""
+
+import sys
+import tempfile
+
+from midstream import Agent, Limits, events, tool
+from midstream.roles import planner
+
+TONNES = {"Orvik": [410, 385, 530], "Selna": [220, 260, 240]}
+
+
+@tool(read_only=True)
+def landings(harbour: str) -> list[int]:
+    """The tonnes of fish landed at a harbour in each of the last three years."""
+    return TONNES[harbour]
+
+
+researcher = Agent(name="researcher", description="Looks up fish landings.", tools=[landings])
+analyst = Agent(name="analyst", description="Does statistics on numbers.")
+
+
+def show(event: events.Event) -> None:
+    who = " > ".join(("planner", *event.roles))
+    match event:
+        case events.PlanUpdated(steps, done):
+            print(f"{who}: {done} of {len(steps)} done: {'; '.join(steps)}")
+        case events.StatementQueued(source=source):
+            print(f"{who}: {source}")
+        case events.TaskEnded(status, answer):
+            print(f"{who} {status}: {answer}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as workspace:
+        model = sys.argv[1] if len(sys.argv) > 1 else None
+        limits = Limits(steps=8)
+        team = planner(model, tools=[researcher, analyst], workspace=workspace, limits=limits)
+        team.run("Find the fish landings at Orvik, and then their median.", on_event=show)
