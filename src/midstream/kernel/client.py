@@ -31,7 +31,10 @@ async def start_kernel(
     workspace: Path, sandbox: Sandbox, limits: Limits, notify: Callable[[str], None]
 ) -> Kernel:
     """Start a confined interpreter. `notify` is told of slow steps, such as an installation."""
-    kernel = PythonKernel(await confine(sandbox, workspace, limits, notify), limits)
+    return await connected(PythonKernel(await confine(sandbox, workspace, limits, notify), limits))
+
+
+async def connected(kernel: "PythonKernel") -> "PythonKernel":
     try:
         await kernel.connect()
     except BaseException:

@@ -114,8 +114,7 @@ class Link:
         except (Died, TimeoutError):
             await asyncio.wait(link._tasks, timeout=1)
             await link.close()
-            why = link._errors.decode(errors="replace").strip().rpartition("\n")[2][:300]
-            raise MidstreamError(link._refusal(confinement, why or "no answer")) from None
+            raise MidstreamError(link._refusal(confinement, link._last_words())) from None
         except BaseException:
             await link.close()
             raise
@@ -157,6 +156,9 @@ class Link:
 
     async def _greet(self) -> None:
         await self.request("ping")
+
+    def _last_words(self) -> str:
+        return self._errors.decode(errors="replace").strip().split("\n")[-1][:300] or "no answer"
 
     def _refusal(self, confinement: Confinement, why: str) -> str:
         return (

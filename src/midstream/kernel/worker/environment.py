@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 WORKSPACE = os.getcwd()
+PANDAS_OPTIONS = ("display.max_columns", 40, "display.width", 200)
+"""To fit a terminal that is not there, it would hide most columns."""
 
 
 class NoInput(io.TextIOBase):
@@ -56,9 +58,7 @@ def prepare(show_image: Callable[[str, str | None], None]) -> None:
         install(show_image)
 
     def adapt_pandas() -> None:
-        # To fit a terminal that is not there, it would hide most columns.
-        sys.modules["pandas"].set_option("display.max_columns", 40)
-        sys.modules["pandas"].set_option("display.width", 200)
+        sys.modules["pandas"].set_option(*PANDAS_OPTIONS)
 
     # `awaiting` imports asyncio itself, and may be what sets this off.
     sys.meta_path[:0] = [

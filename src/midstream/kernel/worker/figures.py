@@ -39,11 +39,14 @@ def install(show_image: Callable[[str, str | None], None]) -> None:
     pyplot.show = lambda *_, **__: show()
 
 
+def open_figures() -> list[Any]:
+    managers = sorted(sys.modules["matplotlib.pyplot"]._pylab_helpers.Gcf.figs.items())
+    return [manager.canvas.figure for _, manager in managers if manager not in SPARED]
+
+
 def show() -> None:
-    pyplot = sys.modules["matplotlib.pyplot"]
-    for _, manager in sorted(pyplot._pylab_helpers.Gcf.figs.items()):
-        if manager not in SPARED:
-            show_one(manager.canvas.figure)
+    for figure in open_figures():
+        show_one(figure)
 
 
 def show_one(figure: Any) -> None:

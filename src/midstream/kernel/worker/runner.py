@@ -116,10 +116,15 @@ class Runner:
         ):
             del self.stashed[next(iter(self.stashed))]
 
-    def do_variables(self) -> dict[str, Any]:
-        from .shapes import shape, variables
+    def variables(self) -> dict[str, Any]:
+        from .shapes import variables
 
-        return {"shapes": {name: shape(value) for name, value in variables(self.namespace).items()}}
+        return variables(self.namespace)
+
+    def do_variables(self) -> dict[str, Any]:
+        from .shapes import shape
+
+        return {"shapes": {name: shape(value) for name, value in self.variables().items()}}
 
     def do_checkpoint(self) -> dict[str, Any] | None:
         from . import standby
@@ -132,7 +137,7 @@ class Runner:
     def do_save(self) -> dict[str, Any]:
         from .saving import save
 
-        return save(self.namespace)
+        return save(self.variables())
 
     def do_load(self, data: str) -> dict[str, Any]:
         from .saving import load

@@ -18,7 +18,6 @@ from typing import Any
 import cloudpickle
 
 from . import cells, proxies
-from .shapes import variables
 from .tracebacks import clip, message
 
 MAX_BYTES = 64_000_000
@@ -113,8 +112,7 @@ def reason(error: BaseException) -> str:
     return str(error) if isinstance(error, Unfit) else clip(message(error), 200)
 
 
-def save(namespace: dict[str, Any]) -> dict[str, Any]:
-    values = variables(namespace)
+def save(values: dict[str, Any]) -> dict[str, Any]:
     lost: dict[str, str] = {}
     alone: list[Group] = []
     for name, value in values.items():
