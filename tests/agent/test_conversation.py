@@ -112,6 +112,8 @@ async def test_a_person_can_run_code_in_the_kernel(tmp_path):
     async with Agent(model, workspace=tmp_path).conversation() as chat:
         assert (await drain(chat.execute("rate = 3\nrate * 2")))[-1].answer == "Output:\n6"
         assert (await drain(chat.execute("1 / 0")))[-1].status == "failed"
+        await drain(chat.execute("unsaid = 1", remember=False))
+        assert len(chat.history) == 2 and "unsaid" in await chat.variables()
         assert (await drain(chat.send("The rate?")))[-1].answer == 3
     assert "rate = 3" in model.requests[0].messages[0].text
 

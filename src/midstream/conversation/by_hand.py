@@ -30,11 +30,12 @@ class _Typed:
 class ByHand:
     """Its answer is the feedback that a model would get, or the value of `final_answer`."""
 
-    def __init__(self, actor: Actor, code: str, language: Language) -> None:
+    def __init__(self, actor: Actor, code: str, language: Language, remember: bool) -> None:
         if actor.scope.kernel is None:
             raise MidstreamError("This agent runs no code, as it was made with code=False.")
         self.budget = Budget(actor.scope.limits, lambda why: self.stop("limit", why), None)
         self._actor, self._code, self._language = actor, code, language
+        self._remember = remember
         self._end: tuple[Status, str] | None = None
         actor.budget = self.budget
         actor.emit(TaskStarted(code, model=""))
@@ -47,9 +48,10 @@ class ByHand:
         step = await self._step.run(0)
         results = [p for each in step.messages for p in each.parts if isinstance(p, CallResult)]
         report = join(*(result.text for result in results))
-        self._actor.history.tell(
-            f"I ran this myself:\n```{self._language}\n{self._code.rstrip()}\n```\n{report}"
-        )
+        if self._remember:
+            self._actor.history.tell(
+                f"I ran this myself:\n```{self._language}\n{self._code.rstrip()}\n```\n{report}"
+            )
         status, detail = self._end or ("answered", "")
         if not self._end and any(result.failed for result in results):
             status, detail = "failed", report

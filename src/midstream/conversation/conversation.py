@@ -85,9 +85,14 @@ class Conversation:
             raise MidstreamError("The task is empty. Say what to do, as text.")
         return self._perform(lambda: self._actor.begin(message, images))
 
-    def execute(self, code: str, language: Language = "python") -> AsyncGenerator[Event, None]:
-        """Run a person's own code in the kernel, as a task. The model is told of it."""
-        return self._perform(lambda: ByHand(self._actor, code, language))
+    def execute(
+        self, code: str, language: Language = "python", *, remember: bool = True
+    ) -> AsyncGenerator[Event, None]:
+        """Run a person's own code in the kernel, as a task.
+
+        The model is told of it, unless `remember` is false, which leaves the history as it was.
+        """
+        return self._perform(lambda: ByHand(self._actor, code, language, remember))
 
     def cut(self, note: str = "") -> None:
         """Stop the reply and its running code. With a note, the task goes on from that note."""
@@ -103,6 +108,11 @@ class Conversation:
     def history(self) -> tuple[Message, ...]:
         """What the model will be sent next."""
         return tuple(self._actor.history.messages)
+
+    @property
+    def sequence(self) -> int:
+        """The log's number for the latest event, which is the one that `on_event` is given."""
+        return self._journal.last if self._journal else 0
 
     async def variables(self) -> dict[str, str]:
         """The kernel's variables, each with its shape. It waits for a running task."""
