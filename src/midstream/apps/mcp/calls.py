@@ -22,6 +22,10 @@ from midstream.messages import Image
 Start = Callable[[Conversation], AsyncGenerator[e.Event, None]]
 
 ANSWER_SECONDS = 300
+UNANSWERED = (
+    "The call was stopped at a request for approval that was not answered in time. "
+    "What came before that has run, so do not send all of it again."
+)
 _IMAGES_SENT = 4
 _MESSAGE_CHARS = 200
 _YES, _ALWAYS, _NO = "Yes", "Yes, and for the rest of this call", "No"
@@ -51,14 +55,25 @@ class Call:
         self.question: Question | None = None
         self.news = asyncio.Event()
         """Set when there is a question or a result."""
+        self._stopped_because = ""
         self._can_ask = can_ask
         self._asking = asyncio.Lock()
         self._allowed: set[str] = set()
         self._sources: dict[str, str] = {}
         self._images: deque[Image] = deque(maxlen=_IMAGES_SENT)
         self.task = asyncio.create_task(self._run(kernel, start))
-        """Cancelling it stops the running statement."""
         self.task.add_done_callback(lambda _: self.news.set())
+
+    def stop(self, reason: str = "") -> None:
+        """Stop the running statement, and run nothing after it."""
+        self._stopped_because = reason
+        self.task.cancel()
+
+    @property
+    def result(self) -> types.CallToolResult:
+        if self.task.cancelled():
+            return result(self._stopped_because, failed=True)
+        return self.task.result()
 
     async def _run(self, kernel: Kernel, start: Start) -> types.CallToolResult:
         try:
@@ -105,7 +120,7 @@ class Call:
             try:
                 reply = await asyncio.wait_for(self.question.reply, ANSWER_SECONDS)
             except TimeoutError:
-                self.task.cancel()  # the client may be gone, so nothing more may run in its name
+                self.stop(UNANSWERED)  # the client may be gone, so nothing more may run in its name
                 return False
             finally:
                 self.question = None

@@ -63,7 +63,7 @@ class Kernels:
         setup = set_up(settings)
         self.agent, self.has_model = setup.agent, setup.model_was_named
         if not self.has_model:
-            self.agent = _without_borrowers(self.agent)
+            _leave_out_borrowers(self.agent)
             if not self.agent.code:
                 raise MidstreamError(
                     "With --no-code there is only the agent to offer. Add --model."
@@ -72,12 +72,11 @@ class Kernels:
         self._kernels: dict[str, Kernel] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
-    async def __aenter__(self) -> "Kernels":
+    async def open(self) -> None:
         self._kernels[""] = first = Kernel(self.agent, self._resume)
         await first.opening
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self._kernels.values()), *self._closing)
 
     @property
@@ -111,13 +110,12 @@ class Kernels:
         closing.add_done_callback(self._closing.discard)
 
 
-def _without_borrowers(agent: Agent) -> Agent:
+def _leave_out_borrowers(agent: Agent) -> None:
     """A role with no model of its own would load the default one."""
     borrowers = [each for each in agent.tools if isinstance(each, Agent) and each.model is None]
     for role in borrowers:
         warn(f"The role {role.name} is left out, as it has no model. Add --model.")
     agent.tools = [each for each in agent.tools if each not in borrowers]
-    return agent
 
 
 def _log_notice(event: Event) -> None:

@@ -2,17 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Self
 
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from midstream.apps.mcp.calls import Call, Question, Start, result
+from midstream.apps.mcp.calls import UNANSWERED, Call, Question, Start, result
 from midstream.apps.mcp.kernels import Kernels
 from midstream.apps.mcp.offer import ASK_AGENT, listed, run_code_listed
 from midstream.apps.printable import printable
@@ -26,46 +25,45 @@ Outcome = types.CallToolResult | types.InputRequiredResult
 
 _PROGRESS_SECONDS = 1
 _MAX_CALLS = 256
-_UNANSWERED = (
-    "The call was stopped at a request for approval that was not answered in time. "
-    "What came before that has run, so do not send all of it again."
-)
 
 
-@asynccontextmanager
-async def open_server(settings: Settings) -> AsyncIterator[Server[Any]]:
-    async with Kernels(settings) as kernels:
-        handlers = _Handlers(kernels)
-        try:
-            yield Server(
-                "midstream",
-                title="Midstream",
-                version=version("midstream"),
-                on_list_tools=handlers.list_tools,
-                on_call_tool=handlers.call_tool,
-            )
-        finally:
-            await handlers.stop()
+class Service:
+    """Used with `async with`. `server` is the SDK's, for a transport to run."""
 
-
-class _Handlers:
-    def __init__(self, kernels: Kernels) -> None:
-        self._kernels = kernels
+    def __init__(self, settings: Settings) -> None:
+        self._kernels = Kernels(settings)
         self._calls: set[Call] = set()
-        self._tools = [listed(ASK_AGENT)] if kernels.has_model else []
+        self._tools: list[types.Tool] = []
+        self.server: Server[Any] = Server(
+            "midstream",
+            title="Midstream",
+            version=version("midstream"),
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+        )
+
+    async def __aenter__(self) -> Self:
+        kernels = self._kernels
+        await kernels.open()
         if kernels.agent.code:
-            self._tools.insert(0, run_code_listed(str(kernels.agent.workspace), kernels.tools))
+            self._tools.append(run_code_listed(str(kernels.agent.workspace), kernels.tools))
+        if kernels.has_model:
+            self._tools.append(listed(ASK_AGENT))
+        return self
 
-    async def stop(self) -> None:
-        tasks = [call.task for call in self._calls]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop_calls()
+        await self._kernels.close()
 
-    async def list_tools(self, *_: object) -> types.ListToolsResult:
+    async def stop_calls(self) -> None:
+        for call in self._calls:
+            call.stop("The server is shutting down, so the call was stopped part of the way.")
+        await asyncio.gather(*(call.task for call in self._calls), return_exceptions=True)
+
+    async def _list_tools(self, *_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=self._tools)
 
-    async def call_tool(self, context: Context, request: types.CallToolRequestParams) -> Outcome:
+    async def _call_tool(self, context: Context, request: types.CallToolRequestParams) -> Outcome:
         try:
             call = self._go_on(request) if request.request_state else self._begin(context, request)
         except (MidstreamError, Refusal) as error:
@@ -73,7 +71,7 @@ class _Handlers:
         try:
             return await _follow(context, call)
         except BaseException:
-            call.task.cancel()
+            call.stop()
             raise
 
     def _begin(self, context: Context, request: types.CallToolRequestParams) -> Call:
@@ -95,7 +93,7 @@ class _Handlers:
             if call.question and call.question.token == request.request_state:
                 call.question.answer((request.input_responses or {}).get("approval"))
                 return call
-        raise MidstreamError(_UNANSWERED)
+        raise MidstreamError(UNANSWERED)
 
 
 def _start(tool: str, arguments: dict[str, Any]) -> Start:
@@ -134,7 +132,7 @@ async def _follow(context: Context, call: Call) -> Outcome:
                 await context.session.report_progress(seconds, message=printable(call.doing))
         for task in asking:
             task.cancel()
-    return result(_UNANSWERED, failed=True) if call.task.cancelled() else call.task.result()
+    return call.result
 
 
 async def _elicit(context: Context, question: Question) -> None:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from mcp.server.stdio import stdio_server
 
-from midstream.apps.mcp.server import open_server
+from midstream.apps.mcp.server import Service
 from midstream.apps.settings import Settings
 from midstream.apps.stdio import MAX_MESSAGE_BYTES, claim_stdio, warn
 
@@ -19,8 +19,8 @@ def serve_stdio(settings: Settings) -> None:
 async def _serve(settings: Settings) -> None:
     advice = "An MCP client starts this command: see docs/mcp-server.md. For HTTP, add --port."
     pipes = cast(Any, _Pipes(*await claim_stdio(advice)))
-    async with open_server(settings) as server, stdio_server(pipes, pipes) as (read, write):
-        await server.run(read, write, server.create_initialization_options())
+    async with Service(settings) as service, stdio_server(pipes, pipes) as (read, write):
+        await service.server.run(read, write, service.server.create_initialization_options())
 
 
 class _Pipes:
