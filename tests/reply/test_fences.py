@@ -146,7 +146,7 @@ def test_tags(info, language):
         ("```python\nx = 1\n```python\ny = 2\n```", ["x = 1", "y = 2"]),
         ("```python\nx = 1\n```output\n1\n```\n```py\ny\n```", ["x = 1", "y"]),
         ('```json\n{"a": 1}```\n```py\ny\n```', ["y"]),
-        ("```sh\necho `date` '```'\nls```\nno", ["echo `date` '```'\nls"]),
+        ("```sh\necho `date` '```'\nls```\nno", ["echo `date` '```'", "ls"]),
         ("```sh\ncat <<'EOF'\n```\na\n```\nEOF\n```\nno", ["cat <<'EOF'\n```\na\n```\nEOF"]),
         ("Use ```python fences, or ```py``` or `` ```py\nx\n", []),
         ("> ```python\n> x\n> ```\n", []),

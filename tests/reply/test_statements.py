@@ -113,10 +113,3 @@ def test_a_uniformly_indented_block_is_dedented():
 
 def test_offsets_count_the_code_as_fed():
     assert split("# c\r\na = \\\r\n1\r\n\r\nb") == [Split("a = \\\n1", 2, 15), Split("b", 5, 18)]
-
-
-@pytest.mark.parametrize("language", ["shell", "javascript", "typescript"])
-def test_other_languages_are_one_statement(language):
-    assert splitter(language).feed("a\nb\n") == []
-    assert split("a\r\nb\n", language) == [Split("a\nb", 1, 5)]
-    assert split(" \n", language) == []

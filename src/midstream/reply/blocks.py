@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from midstream.reply.labels import LONGEST_PATH, file_named
@@ -34,10 +34,15 @@ class CodeBlock:
     """Reads a block that runs, up to and including its closing fence."""
 
     def __init__(
-        self, reader: Reader, emit: Callable[[Piece], None], fence: Fence, language: Language
+        self,
+        reader: Reader,
+        emit: Callable[[Piece], None],
+        fence: Fence,
+        language: Language,
+        tools: Collection[str],
     ) -> None:
         self._reader, self._emit, self._fence, self._language = reader, emit, fence, language
-        self._splitter = splitter(language)
+        self._splitter = splitter(language, tools)
         self._margin: int | None = None
         self._length = 0
         self._last = "\n"

@@ -1,6 +1,7 @@
 """Turns a streaming Markdown reply into prose, reasoning, statements and edits."""
 
 import re
+from collections.abc import Collection
 from itertools import groupby
 from typing import Any
 
@@ -30,8 +31,10 @@ _QUOTES = ("`", '"', "'")
 class ReplyParser:
     """Parses one reply. With `actions=False` it only tells `Prose` from `Thought`."""
 
-    def __init__(self, starts_in_think: bool = False, actions: bool = True) -> None:
-        self._actions = actions
+    def __init__(
+        self, starts_in_think: bool = False, actions: bool = True, tools: Collection[str] = ()
+    ) -> None:
+        self._actions, self._tools = actions, tools
         self._reader = Reader()
         self._pieces: list[Piece] = []
         self._length = 0
@@ -195,7 +198,8 @@ class ReplyParser:
         elif acts and (language := language_of(info)):
             self._line, self._last, self._path = "", "", None
             self._pieces.append(BlockOpened(language))
-            yield from self._code(CodeBlock(reader, self._pieces.append, fence, language), fence)
+            block = CodeBlock(reader, self._pieces.append, fence, language, self._tools)
+            yield from self._code(block, fence)
         else:
             # Markdown opens a fence only at the start of a line.
             self._say("\n" if glued and self._actions else "")

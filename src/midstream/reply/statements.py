@@ -1,6 +1,7 @@
 """Splits streaming code into top-level statements, each as soon as it is provably whole."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -11,7 +12,6 @@ _SEGMENT = re.compile(r"[^\n]*\n|[^\n]+")
 _WORD = re.compile(r"@|\w*")
 _COMPOUND = {"if", "for", "while", "try", "with", "def", "class", "async"}
 _CLAUSES = ("elif", "else", "except", "finally")
-_HEREDOC = re.compile(r"""(?<!<)<<-?[ \t]*+(?:['"\\](\w+)|([A-Z_][A-Z\d_]*+)\b)""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +36,17 @@ class Splitter(Protocol):
         """Whether a fence that came next would be the content of a string or comment."""
 
 
-def splitter(language: Language) -> Splitter:
-    return _Python() if language == "python" else _WholeBlock(heredocs=language == "shell")
+def splitter(language: Language, tools: Collection[str] = ()) -> Splitter:
+    """JavaScript need not wait to see whether the block declares one of the `tools` further on."""
+    if language == "python":
+        return _Python()
+    from midstream.reply.script import ScriptSplitter
+    from midstream.reply.shell_lexer import ShellLexer
+    from midstream.reply.syntax import ParsedSplitter
+
+    if language == "shell":
+        return ParsedSplitter(language, ShellLexer())
+    return ScriptSplitter(language, tools)
 
 
 class _Python:
@@ -153,33 +162,3 @@ class _Python:
 
 def _first_word(code: str) -> str:
     return next(_WORD.finditer(code))[0]
-
-
-class _WholeBlock:
-    """Proves nothing before the block's end, so the block is one statement."""
-
-    def __init__(self, heredocs: bool) -> None:
-        self._heredocs = heredocs
-        self._delimiter = ""
-        self._lines: list[str] = []
-        self._line: list[str] = []
-
-    def feed(self, text: str) -> list[Split]:
-        for segment in _SEGMENT.findall(text):
-            self._line.append(segment)
-            if segment.endswith("\n"):
-                line, self._line = "".join(self._line), []
-                self._lines.append(line)
-                if self._delimiter:
-                    self._delimiter = "" if line.strip() == self._delimiter else self._delimiter
-                elif self._heredocs and (heredoc := _HEREDOC.search(line.partition("#")[0])):
-                    self._delimiter = heredoc[1] or heredoc[2]
-        return []
-
-    def finish(self) -> list[Split]:
-        code = "".join(self._lines + self._line)
-        source = code.replace("\r\n", "\n").removesuffix("\n")
-        return [Split(source, 1, len(code))] if source.strip() else []
-
-    def quoted(self) -> bool:
-        return bool(self._delimiter)

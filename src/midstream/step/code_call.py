@@ -1,5 +1,6 @@
 """One `run_code` call, read as the same pieces as a fenced block."""
 
+from collections.abc import Collection
 from typing import Any, cast, get_args
 
 from midstream.reply.pieces import BlockOpened, Code, Language, Piece, Place, Statement
@@ -8,7 +9,8 @@ from midstream.reply.statements import Split, Splitter, splitter
 
 
 class CodeCall:
-    def __init__(self) -> None:
+    def __init__(self, tools: Collection[str]) -> None:
+        self._tools = tools
         self._stream = CodeArguments()
         self._chunks: list[str] = []
         self._language: Language | None = None
@@ -30,7 +32,7 @@ class CodeCall:
         if not self.opened:
             if not (language := self._language_so_far(code)):
                 return pieces
-            self._language, self._splitter = language, splitter(language)
+            self._language, self._splitter = language, splitter(language, self._tools)
             pieces.append(BlockOpened(language))
             code = "".join(self._chunks)
         if self._splitter:
@@ -88,7 +90,7 @@ class CodeCall:
 
     def _split_whole(self, code: str) -> list[Split]:
         assert self._language
-        whole = splitter(self._language)
+        whole = splitter(self._language, self._tools)
         return whole.feed(code) + whole.finish()
 
     def _pieces(self, code: str, splits: list[Split]) -> list[Piece]:

@@ -61,7 +61,8 @@ class _Writing:
 class Draft:
     def __init__(self, scope: Scope, *, starts_in_think: bool) -> None:
         self._scope = scope
-        self._parser = ReplyParser(starts_in_think, actions=scope.protocol == "fence")
+        self._tools = [binding.name for binding in scope.bindings]
+        self._parser = ReplyParser(starts_in_think, scope.protocol == "fence", self._tools)
         self._parts: list[_Writing | Reasoning | Image | Call] = []
         self._length = 0
         self._opened: CallOpened | None = None
@@ -80,7 +81,7 @@ class Draft:
             case CallOpened():
                 self._opened = delta
                 is_code = resolve_name(delta.name, self._scope.offered) is RUN_CODE
-                self._code = CodeCall() if is_code else None
+                self._code = CodeCall(self._tools) if is_code else None
             case CallGrew() if self._code and self._opened:
                 yield from self._in_call(self._opened, self._code, self._code.feed(delta.text))
             case CallClosed() if self._opened:
@@ -154,7 +155,7 @@ class Draft:
                 call = CallOpened(f"{opened.id[-30:]}_{index}", opened.name)
             code = self._code if self._code and self._code.opened and not index else None
             if isinstance(member, Ready) and member.tool is RUN_CODE:
-                yield from self._close_code(call, code or CodeCall(), member.arguments)
+                yield from self._close_code(call, code or CodeCall(self._tools), member.arguments)
             elif code:
                 reason = member.message if isinstance(member, Refused) else "It names another tool."
                 yield self._add(_code_part(call, code, None), Contradiction(reason))
