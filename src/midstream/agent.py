@@ -12,6 +12,7 @@ from midstream.conversation.conversation import Conversation
 from midstream.conversation.result import Result
 from midstream.errors import MidstreamError
 from midstream.events import Event
+from midstream.kernel.jupyter import is_jupyter
 from midstream.kernel.sandbox import Sandbox
 from midstream.limits import Limits
 from midstream.messages import Image
@@ -42,6 +43,7 @@ class Agent:
         sandbox: What else code may reach.
         limits: Bounds on each task.
         kernel: `"shared"` gives a role its caller's variables, and `"own"` a fresh kernel.
+            `"jupyter:NAME"` starts a kernelspec, and `"jupyter:PATH.json"` attaches to a notebook.
         code: `False` leaves it only native tool calls.
         ask: Patterns of the tool names that need approval, beside those with `approve=True`.
         approve: Answers each request for approval. Without it, the answer is no.
@@ -69,8 +71,11 @@ class Agent:
     ) -> None:
         if protocol not in (None, "fence", "native"):
             raise MidstreamError(f"The protocol is 'fence' or 'native', not {protocol!r}.")
-        if kernel not in ("shared", "own"):
-            raise MidstreamError(f"The kernel is 'shared' or 'own', not {kernel!r}.")
+        if kernel not in ("shared", "own") and not is_jupyter(str(kernel)):
+            raise MidstreamError(
+                "The kernel is 'shared' or 'own', or else 'jupyter:NAME' or 'jupyter:PATH.json',"
+                f" not {kernel!r}."
+            )
         if not (model is None or isinstance(model, str | Model)):
             raise MidstreamError(f"A model is a name or has a stream() method; {model!r} is not.")
         self.model = load_model(model) if isinstance(model, str) else model

@@ -1,19 +1,61 @@
-"""What every Python kernel must do. A new backend adds itself to the `kernel` fixture here."""
+"""What every Python kernel must do. A new backend adds itself to the `started` fixture here."""
 
 import asyncio
 import base64
 import math
+from contextlib import AsyncExitStack
 
 import pytest
+import pytest_asyncio
 
 from midstream.errors import MidstreamError
+from midstream.kernel.client import start_kernel
+from midstream.kernel.jupyter import start_jupyter
 from midstream.kernel.protocol import Raise, Source
+from midstream.kernel.sandbox import Sandbox
+from midstream.limits import Limits
 from tests.kernel.driver import Run, failure, final_answer, shown
+from tests.kernel.notebook import running_notebook
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+FORGET = """
+    import sys
+    sys.stdout = sys.__stdout__
+    [globals().pop(name) for name in {names} + ["sys"] if name in globals()];
+"""
 
 
-@pytest.fixture(params=["builtin"])
-async def kernel(request, start):
-    return await start()
+@pytest.fixture(scope="module")
+def workspace(backend, tmp_path_factory):
+    return tmp_path_factory.mktemp(backend)
+
+
+@pytest.fixture(scope="module", params=["builtin", "kernelspec", "attached"])
+def backend(request):
+    return request.param
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def started(backend, workspace, tmp_path_factory):
+    """One kernel serves all the tests, as Jupyter takes a second to start."""
+    async with AsyncExitStack() as stack:
+        if backend == "builtin":
+            kernel = await start_kernel(workspace, Sandbox(), Limits(), print)
+        elif backend == "kernelspec":
+            kernel = await start_jupyter("jupyter:python3", workspace, Sandbox(), Limits(), print)
+        else:
+            running = running_notebook(workspace, tmp_path_factory.mktemp("notebook"))
+            name = (await stack.enter_async_context(running)).kernel
+            kernel = await start_jupyter(name, workspace, Sandbox(unconfined=True), Limits(), print)
+        stack.push_async_callback(kernel.close)
+        yield kernel
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def kernel(started):
+    yield started
+    await shown(started, FORGET.format(names=list(await started.variables())))
 
 
 def price(ticker, currency="USD"):
@@ -311,8 +353,8 @@ async def test_interrupting_a_role_spares_its_caller(kernel):
     assert await shown(kernel, "import time\nscout()", scout=scout) == "'interrupted'\n"
 
 
-async def test_figures_become_images_and_new_files(kernel, tmp_path):
-    (tmp_path / "figure-1.png").write_text("mine")
+async def test_figures_become_images_and_new_files(kernel, workspace):
+    (workspace / "figure-1.png").write_text("mine")
     code = """
         import matplotlib.pyplot as plt; plt.plot([1]); plt.show()
         plt.plot([2]); plt.savefig("own.png")
@@ -320,8 +362,8 @@ async def test_figures_become_images_and_new_files(kernel, tmp_path):
     """
     run = await Run(kernel)(code)
     assert [path for _, path in run.images] == ["figure-2.png", "own.png", "figure-3.png"]
-    assert base64.b64decode(run.images[0][0].data) == (tmp_path / "figure-2.png").read_bytes()
-    assert (tmp_path / "figure-1.png").read_text() == "mine"
+    assert base64.b64decode(run.images[0][0].data) == (workspace / "figure-2.png").read_bytes()
+    assert (workspace / "figure-1.png").read_text() == "mine"
     assert not (await Run(kernel)("1")).images
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, get_args, get_type_hints
 
 from midstream.apps.settings import Settings
 from midstream.errors import MidstreamError
+from midstream.kernel.jupyter import anchored
 
 T = TypeVar("T", "Role", Settings)
 
@@ -46,7 +47,9 @@ def with_config(flags: Settings) -> tuple[Settings, dict[str, Role]]:
     if not isinstance(declared, dict) or not all(isinstance(t, dict) for t in declared.values()):
         raise MidstreamError(f"{path}: write each role as a table, such as [roles.scout].")
     roles = {name: _build(Role, each, path, f"roles.{name}.") for name, each in declared.items()}
-    settings = _anchored(_build(Settings, table, path, ""), path.resolve().parent)
+    folder = path.resolve().parent
+    roles = {name: replace(r, kernel=anchored(r.kernel, folder)) for name, r in roles.items()}
+    settings = _anchored(_build(Settings, table, path, ""), folder)
     said = {}
     for field in fields(Settings):
         if (value := getattr(flags, field.name)) is not None:
@@ -113,4 +116,6 @@ def _anchored(settings: Settings, folder: Path) -> Settings:
     values = {field.name: anchor(getattr(settings, field.name)) for field in fields(Settings)}
     if settings.python and "/" in settings.python:
         values["python"] = str(anchor(Path(settings.python)))
+    if settings.kernel:
+        values["kernel"] = anchored(settings.kernel, folder)
     return Settings(**values)

@@ -55,6 +55,13 @@ class Settings:
         str | None,
         _flag("The kernel's interpreter. Default: the workspace's .venv, or ours.", "PATH"),
     ] = None
+    kernel: Annotated[
+        str | None,
+        _flag(
+            "Use Jupyter: start jupyter:NAME, or attach to a notebook's jupyter:FILE.json.",
+            "jupyter:NAME",
+        ),
+    ] = None
     with_: Annotated[list[str] | None, _flag("Supply a package.", "PACKAGE", "--with")] = None
     allow_read: Annotated[list[Path] | None, _flag("Let code read this too.", "PATH")] = None
     allow_write: Annotated[list[Path] | None, _flag("Let code change this too.", "PATH")] = None

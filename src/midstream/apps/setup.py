@@ -47,6 +47,7 @@ def set_up(flags: Settings) -> Setup:
         workspace=settings.workspace or _usual_workspace(settings),
         sandbox=sandbox_of(settings),
         limits=limits,
+        kernel=settings.kernel or "shared",
         code=settings.code is not False,
         ask=settings.ask or (),
         log=settings.log is not False,

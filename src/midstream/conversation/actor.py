@@ -16,6 +16,7 @@ from midstream.conversation.place import Place
 from midstream.conversation.prompt import describe_variables, system_prompt
 from midstream.conversation.result import Result
 from midstream.events import Event, TaskEnded, TaskStarted
+from midstream.kernel.jupyter import connection_file, is_jupyter
 from midstream.kernel.protocol import Binding
 from midstream.messages import Image, Message
 from midstream.models.protocol import Model
@@ -153,16 +154,14 @@ class Actor:
 
         about = f"{role.description} An agent: give it a whole task in words.".strip()
         tool = RoleTool(call, name=role.name, description=about, parameters=_ROLE_PARAMETERS)
-        tool.own_kernel = keeps_to_itself(role)
+        tool.own_kernel = keeps_to_itself(role) and not connection_file(role.kernel)
         return tool
 
     async def _call_role(self, role: "Agent", task: str) -> Any:
         if self._depth < 1:
             raise RoleError("Roles are nested as deeply as they may be. Do this task yourself.")
-        call, place = caller.get(), self._place
-        if keeps_to_itself(role) or not call.shares_kernel:
-            workspace, sandbox = role.workspace or place.workspace, role.sandbox or place.sandbox
-            place = Place(workspace, sandbox, role.limits)
+        call = caller.get()
+        place = self._place_for(role, call.shares_kernel)
         try:
             context = ""
             if role.code and (variables := await (await place.start(self.emit)).variables()):
@@ -176,6 +175,20 @@ class Actor:
         if result.status != "answered":
             raise RoleError(f"{role.name} gave no answer. {result.detail}")
         return result.answer
+
+    def _place_for(self, role: "Agent", can_share: bool) -> Place:
+        here, notebook = self._place, connection_file(role.kernel)
+        if can_share and (not keeps_to_itself(role) or here.is_attached_to(notebook)):
+            return here
+        above: Actor | None = self
+        while above:
+            if above._place.is_attached_to(notebook):
+                raise RoleError(f"{role.name} needs the notebook, which is waiting for this call.")
+            above = above._caller
+        kind = role.kernel if is_jupyter(role.kernel) or here.notebook else here.kind
+        return Place(
+            role.workspace or here.workspace, role.sandbox or here.sandbox, role.limits, kind
+        )
 
 
 async def _to_the_end(role: Actor, loop: Loop) -> Result:

@@ -54,7 +54,8 @@ class Conversation:
         """Patterns of the tools that need approval. Change it in place, at any time."""
         self._agent, self._model, self._resume, self._approve = agent, model, resume, approve
         self._listeners = [on_event] if on_event else []
-        self._place = Place(agent.workspace or Path.cwd(), agent.sandbox or Sandbox(), agent.limits)
+        workspace, sandbox = agent.workspace or Path.cwd(), agent.sandbox or Sandbox()
+        self._place = Place(workspace, sandbox, agent.limits, agent.kernel)
         self._events: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
         self._resources = AsyncExitStack()
         self._journal: Journal | None = None
@@ -83,7 +84,7 @@ class Conversation:
         """
         if not isinstance(message, str) or not message.strip():
             raise MidstreamError("The task is empty. Say what to do, as text.")
-        return self._perform(lambda: self._actor.begin(message, images))
+        return self._perform(lambda: self._actor.begin(message, images, self._place.news()))
 
     def execute(
         self, code: str, language: Language = "python", *, remember: bool = True
@@ -158,9 +159,12 @@ class Conversation:
         commons = Commons(self._emit, self._approve, self.ask, self._keeper.before_effects, servers)
         self._opened = Actor(agent, self._model, place, commons, past.messages)
         if journal and self._resume:
-            await restore(past, journal, place.kernel, self._opened)
+            await restore(past, journal, None if place.notebook else place.kernel, self._opened)
 
     async def _perform(self, begin: Callable[[], Work]) -> AsyncGenerator[Event, None]:
+        if self._place.notebook:
+            await self._idle()
+            await self._place.look_around()
         await self._idle()
         events, actor = self._events, self._actor
         self._work = work = begin()

@@ -1,29 +1,55 @@
 """Where code runs: a workspace, its sandbox, and a kernel that starts when first needed."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from midstream.conversation.prompt import describe_variables
 from midstream.errors import MidstreamError
 from midstream.events import Event, Notice
 from midstream.kernel.client import start_kernel
+from midstream.kernel.jupyter import connection_file, is_jupyter, start_jupyter
 from midstream.kernel.protocol import Kernel
 from midstream.kernel.sandbox import Sandbox
 from midstream.limits import Limits
 
 
 class Place:
-    def __init__(self, workspace: Path, sandbox: Sandbox, limits: Limits) -> None:
+    def __init__(self, workspace: Path, sandbox: Sandbox, limits: Limits, kind: str) -> None:
         if not workspace.is_dir():
             raise MidstreamError(f"The workspace {workspace} is not a folder. Create it first.")
         self.workspace, self.sandbox, self._limits = workspace, sandbox, limits
         self.kernel: Kernel | None = None
+        self.kind = kind
+        """An agent's `kernel`."""
+        self.notebook = connection_file(kind)
+        self._seen: dict[str, str] = {}
+        self._told: dict[str, str] = {}
 
     async def start(self, emit: Callable[[Event], None]) -> Kernel:
         if self.kernel is None:
-            self.kernel = await start_kernel(
+            start = partial(start_jupyter, self.kind) if is_jupyter(self.kind) else start_kernel
+            self.kernel = await start(
                 self.workspace, self.sandbox, self._limits, lambda text: emit(Notice(text))
             )
         return self.kernel
+
+    def is_attached_to(self, notebook: Path | None) -> bool:
+        return notebook is not None and notebook == self.notebook
+
+    async def look_around(self) -> None:
+        """A notebook's owner changes its variables between tasks."""
+        if self.notebook and self.kernel:
+            with suppress(MidstreamError):  # Opening the next block reports a lost kernel.
+                self._seen = await self.kernel.variables()
+
+    def news(self) -> str:
+        """What to add to a task, if the notebook's variables are not as the model was last told."""
+        if self._seen == self._told:
+            return ""
+        self._told = self._seen
+        return f"\n\nYou share the user's notebook, which holds:\n{describe_variables(self._seen)}"
 
     async def close(self) -> None:
         if self.kernel:

@@ -24,6 +24,9 @@ class NoInput(io.TextIOBase):
 
     readline = read
 
+    def close(self) -> None:
+        """`exit()` calls this, and `help()` would fail ever after."""
+
 
 class AfterImport:
     """Adapts a module as soon as the code imports it."""

@@ -1,0 +1,165 @@
+"""The worker, as a guest in an IPython kernel. It runs during visits, each of which is a cell."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from midstream.kernel.jupyter.remote import displays, loans
+from midstream.kernel.jupyter.remote.relay import process_space
+from midstream.kernel.worker import environment
+from midstream.kernel.worker.cells import parse
+from midstream.kernel.worker.channel import Channel
+from midstream.kernel.worker.runner import Block, Runner
+
+MAGIC = re.compile(r"^[ \t]*(?:[\w, ]+=[ \t]*)?[%!]", re.MULTILINE)
+FAREWELL_SIGNALS = 4
+guest: Guest
+
+
+class GuestChannel(Channel):
+    def hang_up(self) -> bytes:
+        raise BrokenPipeError("Midstream has left this kernel.")
+
+
+class Guest(Runner):
+    def __init__(self, folder: Path, call_bytes: int, owned: bool) -> None:
+        self.owned, self.obeyed = owned, 0
+        self.present = threading.Lock()
+        """Held during a visit."""
+        self.signalling = threading.Lock()
+        self.pipes = ExitStack()
+        commands, lifeline = (self.open(folder / n, os.O_RDONLY) for n in ("commands", "lifeline"))
+        frames, output = (self.open(folder / n, os.O_WRONLY) for n in ("frames", "output"))
+        self.streams = loans.Streams(output)
+        super().__init__(GuestChannel(commands, frames, call_bytes), lifeline)
+
+    def open(self, path: Path, mode: int) -> int:
+        descriptor = os.open(path, mode | os.O_NONBLOCK)  # The other end may be gone already.
+        self.pipes.callback(os.close, descriptor)
+        os.set_blocking(descriptor, True)
+        return descriptor
+
+    def settle(self) -> None:
+        self.shell = sys.modules["IPython"].get_ipython()
+        self.namespace = self.shell.user_ns
+        threading.Thread(target=self.leave_with_host, name="midstream", daemon=True).start()
+
+    def visit(self, commands: int) -> None:
+        """Obey until this many commands are done, and no block is open."""
+        with self.present, ExitStack() as undo, suppress(BrokenPipeError):
+            if self.channel.reader < 0 or self.obeyed >= commands:
+                return
+            undo.callback(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
+            signal.signal(signal.SIGINT, self.on_interrupt)
+            self.lend_builtins(undo)
+            self.streams.borrow(undo)
+            loans.borrow_event_loop(undo)
+            loans.replace(undo, self.shell, "ask_exit", sys.exit)  # `exit()` would shut it down.
+            displays.borrow(undo, self.shell, self.show_image)
+            try:
+                while self.blocks or self.obeyed < commands:
+                    self.channel.wait(lambda: self.channel.commands)
+                    self.obey()
+            finally:
+                with self.signalling:
+                    self.enter(None)
+
+    def lend_builtins(self, undo: ExitStack) -> None:
+        """Tools go in a copy of the built-ins, which libraries and the owner's code never see."""
+        self.builtins.update(vars(builtins), input=loans.no_input)
+        undo.callback(self.builtins.update, input=builtins.input)
+        undo.callback(self.namespace.update, __builtins__=self.namespace["__builtins__"])
+        self.namespace["__builtins__"] = self.builtins
+
+    def leave_with_host(self) -> None:
+        """However the host ends, stop its statement and leave nothing of ours behind."""
+        os.read(self.wake, 1)
+        for _ in range(FAREWELL_SIGNALS):
+            with self.signalling:
+                if self.exposed:
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            if self.present.acquire(timeout=0.5):
+                self.present.release()
+                break
+        with self.present:
+            self.channel.reader = self.channel.writer = -1
+            self.pipes.close()
+            self.stashed.clear()
+            forget_modules()
+
+    def obey(self) -> None:
+        self.obeyed += 1
+        super().obey()
+
+    def variables(self) -> dict[str, Any]:
+        """Without IPython's own, such as `In` and `_3`."""
+        hidden = self.shell.user_ns_hidden
+        items = super().variables().items()
+        return {k: v for k, v in items if k not in hidden or hidden[k] is not v}
+
+    def do_ping(self) -> dict[str, Any]:
+        return {"folder": os.getcwd()}
+
+    def do_run(self, block: int, statement: str, text: str, line: int) -> dict[str, Any]:
+        if MAGIC.search(text):
+            try:
+                parse(text)
+            except (SyntaxError, ValueError):
+                with suppress(Exception):
+                    line += len(text) - len(text.lstrip("\n"))
+                    text = self.shell.transform_cell(text)
+        return super().do_run(block, statement, text, line)
+
+    def do_finish(self, block: int) -> dict[str, Any]:
+        cell = self.blocks[block].cell
+
+        def show() -> None:
+            value, cell.value = cell.value, None
+            if value is not None:
+                displays.show_value(value, self.shell, self.show_image)
+            cell.show()
+
+        return self.attempt(self.blocks[block], "", show)
+
+    def attempt(self, block: Block, text: str, action: Callable[[], None]) -> dict[str, Any]:
+        try:
+            return super().attempt(block, text, action)
+        finally:
+            loans.flush_c_streams()
+
+    def die_if_full(self) -> None:
+        if self.owned:
+            super().die_if_full()
+
+
+def forget_modules() -> None:
+    for loop in getattr(sys.modules.get(f"{__package__}.awaiting"), "LOOPS", ()):
+        loop.close()
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] == __package__]:
+        del sys.modules[name]
+
+
+def arrive(folder: str, workspace: str, call_bytes: int, owned: bool) -> None:
+    global guest
+    environment.WORKSPACE = workspace or os.getcwd()
+    try:
+        if owned:
+            __import__("cloudpickle")  # While ours can be found, if the kernel has none.
+        Path(folder, "space").write_text(process_space())
+        guest = Guest(Path(folder), call_bytes, owned)
+    except BaseException:
+        forget_modules()
+        raise
+
+
+def visit(commands: int) -> None:
+    guest.visit(commands)

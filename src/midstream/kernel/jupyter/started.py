@@ -1,0 +1,53 @@
+"""A kernelspec, started inside the sandbox."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from midstream.kernel.client import PythonKernel, connected
+from midstream.kernel.jupyter.relayed import relay_setup
+from midstream.kernel.jupyter.targets import Spec, find_spec
+from midstream.kernel.link import Link
+from midstream.kernel.sandbox import Confinement, Sandbox, confine
+from midstream.kernel.sandbox.paths import real
+from midstream.kernel.sandbox.settings import strings
+from midstream.limits import Limits
+
+
+async def start_kernelspec(
+    name: str, workspace: Path, sandbox: Sandbox, limits: Limits, notify: Callable[[str], None]
+) -> PythonKernel:
+    granted = [Path(path).expanduser() for path in strings("write", sandbox.write)]
+    writable = [real(path) for path in (workspace, *granted)]
+    spec = await asyncio.to_thread(find_spec, name, writable)
+    if not (sandbox.python or sandbox.launcher):
+        sandbox = replace(sandbox, python=spec.python or sys.executable)
+    confinement = await confine(sandbox, workspace, limits, notify, read=spec.needs)
+    return await connected(StartedKernel(confinement, limits, spec))
+
+
+class StartedLink(Link):
+    def _refusal(self, confinement: Confinement, why: str) -> str:
+        mend = f"It needs ipykernel, in {confinement.python}."
+        if confinement.backend != "unconfined":
+            mend += (
+                " If the sandbox is what stops it, grant its files with --allow-read,"
+                " or run it with no sandbox: --unconfined."
+            )
+        return f"The Jupyter kernel did not start: {why!r}. {mend}"
+
+
+class StartedKernel(PythonKernel):
+    def __init__(self, confinement: Confinement, limits: Limits, spec: Spec) -> None:
+        super().__init__(confinement, limits)
+        self._setup = relay_setup() | {"argv": spec.argv, "env": spec.env, "workspace": ""}
+
+    async def connect(self) -> None:
+        self._link = await StartedLink.start(
+            self._confinement, self._limits, self._receive, self._died, **self._setup
+        )
+
+    async def _fork(self) -> None:
+        self._obstacle = "a Jupyter kernel cannot be forked"
