@@ -32,7 +32,7 @@ _CONVERSATIONS_RECALLED = 20
 
 class ChatApp(App[None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
-    ENABLE_COMMAND_PALETTE = False
+    ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
     AUTO_FOCUS = "Prompt"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(keys, action, priority=True)
@@ -52,7 +52,7 @@ class ChatApp(App[None], inherit_bindings=False):
     def __init__(
         self, session: Session, resume: str | bool, driver_class: type[Driver] | None = None
     ) -> None:
-        super().__init__(driver_class)
+        super().__init__(driver_class, ansi_color=True)
         self.theme = "ansi-dark"
         self.session, self._resume = session, resume
         self.failure: BaseException | None = None
@@ -109,8 +109,8 @@ class ChatApp(App[None], inherit_bindings=False):
         self.action_bottom()
 
     def on_text_area_changed(self) -> None:
-        if self.approval.question and not self.prompt.text:
-            self.approval.focus()
+        if self.prompt.text:
+            self.set_focus(self.prompt)
         self.changed()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
@@ -120,19 +120,20 @@ class ChatApp(App[None], inherit_bindings=False):
         question = self.approval.question
         if not question:
             return
-        if event.key == "tab":
-            self.set_focus(self.prompt if self.focused is self.approval else self.approval)
-        elif self.focused is self.approval and event.key in ("y", "n", "a"):
+        if self.focused is self.approval and event.key in ("y", "n", "a"):
             self.session.answer(question, event.key != "n", always=event.key == "a")
-        elif self.focused is self.approval and event.is_printable:
+        elif event.is_printable:
             self.set_focus(self.prompt)
             self.prompt.insert(event.character or "")
         self.changed()
 
-    def on_text_selected(self) -> None:
-        if text := self.screen.get_selected_text():
-            self.copy(text)
-            self.screen.clear_selection()
+    def on_paste(self, event: events.Paste) -> None:
+        if self.focused is self.approval:
+            self.set_focus(self.prompt)
+            self.prompt.post_message(events.Paste(event.text))
+
+    def on_view_selected(self, selected: View.Selected) -> None:
+        self.copy(selected.text)
 
     def on_mouse_scroll_up(self) -> None:
         self.changed()

@@ -127,7 +127,7 @@ class Block:
         following = lines[-1].below if lines else None
         while following and type(following) is Entry and following is not self._place:
             following = following.below  # the place of another statement on the same line
-        place = (following or self._place).nest(Text.assemble("  ", BAR, "  "))
+        place = (following or self._place).nest(Text.assemble("  ", BAR, ("┆ ", "dim")))
         return Statement(lines, place)
 
     def close(self) -> None:

@@ -26,7 +26,7 @@ _KEYS = [
     ("Esc", "Cut the model and its code. Then type a correction."),
     ("Ctrl+R", "Retry."),
     ("Enter", "Send, or queue while the model works."),
-    ("Ctrl+J", "New line. So are Shift+Enter, and \\ then Enter."),
+    ("Ctrl+J", "New line. Or Alt+Enter, or \\ and Enter."),
     ("Up, Down", "Earlier messages."),
     ("PgUp, PgDn", "Scroll. So does the wheel."),
     ("Ctrl+O", "Unfold long output and reasoning."),
@@ -58,10 +58,15 @@ async def submit(app: "ChatApp", text: str) -> None:
             raise MidstreamError(f"{name} is not a command. {nearest(name, COMMANDS)}")
         if argument and not command.argument:
             raise MidstreamError(f"{name} takes nothing after it.")
-        if command.waits:
-            session.enqueue(Job(text, partial(command.run, app, argument)))
-        else:
+
+        async def run() -> None:
+            session.transcript.typed(text)
             await command.run(app, argument)
+
+        if command.waits:
+            session.enqueue(Job(text, run))
+        else:
+            await run()
     else:
         session.enqueue(Job(text, partial(session.send, text.strip())))
 
@@ -79,9 +84,8 @@ def past_conversations(session: Session) -> list[tuple[str, str]]:
 
 
 async def _help(app: "ChatApp", _: str) -> None:
-    app.session.transcript.table(_KEYS)
     usages = [(f"{name} {each.argument}", each.about) for name, each in COMMANDS.items()]
-    app.session.transcript.table(usages)
+    app.session.transcript.table(_KEYS + usages)
 
 
 async def _undo(app: "ChatApp", _: str) -> None:

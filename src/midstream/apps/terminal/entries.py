@@ -57,6 +57,13 @@ class Entry:
         if last and not isinstance(last, Gap):
             self.add(Gap())
 
+    def remove(self) -> None:
+        """Its own links stay, for a view that holds its place by it."""
+        if self.above:
+            self.above.below = self.below
+        if self.below:
+            self.below.above = self.above
+
     def say(self, text: str, style: str = "", mark: str = "", mark_style: str = "") -> None:
         """Add plain text of any length. A mark hangs to the left of its first row."""
         lead = Text(printable(mark), mark_style or style)
@@ -135,12 +142,11 @@ class Folded(Entry):
 
 def hang(lead: Text, body: Text, width: int, rest: Text | None = None) -> list[Text]:
     """Wrap `body` beside `lead`. Later rows stand beside `rest`, or else beside spaces."""
-    room = max(_NARROWEST, width - lead.cell_len)
     body.expand_tabs(4)
-    if body.cell_len <= room:
+    if lead.cell_len + body.cell_len <= width:
         return [Text.assemble(lead, body)]
     rest = rest or Text(" " * lead.cell_len)
-    rows = body.wrap(CONSOLE, room, overflow="fold")
+    rows = body.wrap(CONSOLE, max(_NARROWEST, width - rest.cell_len), overflow="fold")
     return [Text.assemble(rest if index else lead, row) for index, row in enumerate(rows)]
 
 

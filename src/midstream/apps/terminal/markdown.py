@@ -93,6 +93,7 @@ class Prose:
         self._held = ""
         """The start of a line, until it is clear what kind of line it is."""
         self._line: ProseLine | CodeLine | None = None
+        self._last: ProseLine | None = None
         self._code: CodeLine | None = None
         self._table: TableRows | None = None
         self._fence = self._language = ""
@@ -116,6 +117,12 @@ class Prose:
         if self._held.strip():
             self._end_line()
 
+    def retract(self, line: str) -> None:
+        """Take back the last line if it is this one, such as the path that announced an edit."""
+        if self._last and self._last.text.strip(" `*") == line:
+            self._last.remove()
+            self._last = None
+
     def _is_plain(self, start: str) -> bool:
         """Whether it can no longer turn out to be a fence or a row of a table."""
         if len(start) > LINE_CHARS:
@@ -134,7 +141,7 @@ class Prose:
         if self._fence:
             self._line = self._code = CodeLine(self._language, self._code, runs=False)
         else:
-            self._line = ProseLine()
+            self._line = self._last = ProseLine()
         self._place.add(self._line).write(self._held)
         self._held = ""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 from textual import events
+from textual.binding import Binding
 from textual.message import Message
 from textual.widgets import OptionList, TextArea
 
@@ -15,6 +16,7 @@ from midstream.apps.terminal.commands import COMMANDS, past_conversations
 from midstream.apps.terminal.session import Session
 
 _MOST_CHOICES = 50
+_EDITING = {each.key: each.action for each in Binding.make_bindings(TextArea.BINDINGS)}
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Choice:
 
 class Menu(OptionList, can_focus=False):
     def __init__(self) -> None:
-        super().__init__(compact=True)
+        super().__init__(id="menu")
         self.choices: list[Choice] = []
         self.display = False
 
@@ -74,11 +76,16 @@ class Prompt(TextArea):
         self._back = 0
 
     async def on_key(self, event: events.Key) -> None:
-        if await self._menu_key(event.key) or self._own_key(event.key):
-            event.stop()
-            event.prevent_default()
+        if not (await self._menu_key(event.key) or self._own_key(event.key)):
+            if event.key not in _EDITING:
+                return
+            # Left to its binding, a backspace can be overtaken by the letters typed after it.
+            await self.run_action(_EDITING[event.key])
+        event.stop()
+        event.prevent_default()
 
     def on_paste(self, event: events.Paste) -> None:
+        event.stop()
         event.text = printable(re.sub(r"\r\n?", "\n", event.text))
 
     async def on_text_area_changed(self) -> None:

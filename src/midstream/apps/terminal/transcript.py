@@ -25,6 +25,9 @@ class _Track:
     reasoning: Folded | None = None
     block: Block | None = None
     ending: e.Ending | None = None
+    feedback: str = ""
+    explained: bool = False
+    """Whether a failure in this step has been shown. A failed edit has no event of its own."""
 
     def settle(self) -> None:
         """What comes next is of another kind."""
@@ -65,6 +68,10 @@ class Transcript:
         self.end.gap()
         self.end.say(text, style, mark)
 
+    def typed(self, text: str) -> None:
+        self.end.gap()
+        self.end.say(text, "bold", "❯ ", "bold cyan")
+
     def table(self, rows: list[tuple[str, str]]) -> None:
         """Names, each with what it is."""
         self.end.gap()
@@ -97,6 +104,8 @@ class Transcript:
         elif track and isinstance(event, e.TaskEnded):
             self._finish(track, event)
         elif track:
+            failed = isinstance(event, e.StatementEnded | e.CallEnded) and event.status == "failed"
+            track.explained |= failed or isinstance(event, e.CallRefused)
             self._show_reply(track, event)
             self._show_statement(track, event)
             self._show_effect(track, event)
@@ -104,17 +113,14 @@ class Transcript:
     def _begin(self, event: e.TaskStarted) -> None:
         if event.roles:
             if call := self._calls.get(event.parent or ""):
-                call.is_role = True
+                call.text, call.is_role = event.roles[-1], True
+                self._mark(call, "running", "")
             place = (call.place if call else self.end).nest(Text("┃ ", "blue"))
-            place.say(event.task, "", f"{event.roles[-1]} ❯ ", "bold blue")
+            place.say(event.task, "", "❯ ", "bold blue")
         else:
             self.break_off()
             self._by_hand = not event.model
-            self.end.gap()
-            if self._by_hand:
-                self.end.say("Your own code", "dim", "❯ ", "bold cyan")
-            else:
-                self.end.say(as_typed(event.task), "bold", "❯ ", "bold cyan")
+            self.typed("(your own code)" if self._by_hand else as_typed(event.task))
             place = self.end.nest(_INDENT)
         self._tracks[event.parent] = _Track(place)
 
@@ -155,8 +161,8 @@ class Transcript:
         else:
             place.gap()
             place.say(event.text, "dim", "· ")
-            is_progress = _is_progress(event.text) and isinstance(place.above, Line)
-            self._progress = place.above if is_progress else None  # type: ignore[assignment]
+            line = place.above
+            self._progress = line if _is_progress(event.text) and isinstance(line, Line) else None
 
     def _show_reply(self, track: _Track, event: e.Event) -> None:
         match event:
@@ -178,7 +184,13 @@ class Transcript:
                 track.block.write(text)
             case e.StepEnded(_, ending):
                 track.settle()
-                track.ending = ending
+                if ending == "error" and not track.explained:
+                    place = track.section()
+                    place.say("The reply was stopped, and the model was told:", "red", "✗ ")
+                    place.nest(_INDENT).add(Folded("dim", 6, 3, track.feedback))
+                track.ending, track.explained = ending, False
+            case e.MessageAdded(message):
+                track.feedback = message.text
             case e.HistoryCompacted():
                 track.section().say("The earlier conversation was summarised, to fit.", "dim", "· ")
 
@@ -224,6 +236,8 @@ class Transcript:
                 text = f"Figure: {path}" if path else "An image, which a terminal cannot show"
                 self._place_of(origin, track).say(text, "cyan", "▣ ")
             case e.FileEdited(path, diff):
+                if track.prose:
+                    track.prose.retract(path)
                 _show_diff(track.section(), path, diff)
             case e.PlanUpdated(steps, done):
                 place = track.place
@@ -242,7 +256,8 @@ class Transcript:
 
     def _mark(self, call: _Call, status: str, outcome: str) -> None:
         text = " ".join(printable(shorten(call.text + outcome)).split("\n"))
-        call.line.show(text, "red" if status == "failed" else "dim", MARKS[status])
+        style = "red" if status == "failed" else "bold blue" if call.is_role else "dim"
+        call.line.show(text, style, MARKS[status])
 
     def _place_of(self, id: str, track: _Track) -> Entry:
         owner = self._statements.get(id) or self._calls.get(id)

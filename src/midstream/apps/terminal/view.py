@@ -1,11 +1,14 @@
 """The window on the transcript. It holds its place by an entry, and lays out only what it shows."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import zip_longest
 
+from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.geometry import Region
-from textual.selection import Selection
+from textual.geometry import Offset, Region
+from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -16,6 +19,10 @@ _Drawn = dict[Entry, tuple[int, list[Strip]]]
 
 
 class View(Widget):
+    @dataclass
+    class Selected(Message):
+        text: str
+
     def __init__(self) -> None:
         super().__init__()
         self.expanded = False
@@ -24,6 +31,7 @@ class View(Widget):
         """The entry and row at the top, once the reader has scrolled up."""
         self._top: tuple[Entry, int] = self._end, 0
         self._rows: list[Strip] = []
+        self._drag: tuple[Offset, Offset] | None = None
         self._drawn: _Drawn = {}
         self._drawn_before: _Drawn = {}
 
@@ -57,29 +65,45 @@ class View(Widget):
         self.paint()
 
     def paint(self) -> None:
-        """Bring the screen up to date with the entries."""
-        if not self.size.area:
+        """Bring the screen up to date with the entries. It stands still under a drag."""
+        if not self.size.area or self._drag:
             return
         self._drawn_before, self._drawn = self._drawn, {}
         rows = self._from_held() or self._from_end()
-        for y, (old, new) in enumerate(zip_longest(self._rows, rows)):
-            if old is not new:
-                self.refresh(Region(0, y, self.size.width, 1))
+        pairs = enumerate(zip_longest(self._rows, rows))
+        if changed := [y for y, (old, new) in pairs if old is not new]:
+            self.refresh(Region(0, changed[0], self.size.width, changed[-1] + 1 - changed[0]))
         self._rows = rows
 
-    def render_line(self, y: int) -> Strip:
-        strip = self._rows[y] if y < len(self._rows) else Strip([])
-        if self.text_selection and (span := self.text_selection.get_span(y)):
-            text = Text.assemble(*((part.text, part.style or "") for part in strip))
-            text.stylize("reverse", span[0], None if span[1] == -1 else span[1])
-            strip = Strip(text.render(CONSOLE))
-        strip = strip.adjust_cell_length(self.size.width).apply_style(self.rich_style)
-        return strip.apply_offsets(0, y)
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """The rows are final. Textual's styling of each one was half the cost of a frame."""
+        rows = self._rows + [Strip.blank(self.size.width, Style())] * (
+            crop.bottom - len(self._rows)
+        )
+        for y, start, end in self._selected():
+            before, inside, after = (
+                rows[y].crop(*span) for span in ((0, start), (start, end), (end, None))
+            )
+            rows[y] = Strip.join([before, inside.apply_style(Style(reverse=True)), after])
+        return [row.crop_extend(crop.x, crop.right, Style()) for row in rows[crop.y : crop.bottom]]
 
-    def get_selection(self, selection: Selection) -> tuple[str, str]:
-        rows = [row.text.rstrip() for row in self._rows]
-        rows += [""] * (self.size.height + 1 - len(rows))
-        return selection.extract("\n".join(rows)), "\n"
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        self.capture_mouse()
+        self._drag = event.offset, event.offset
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._drag:
+            self._drag = self._drag[0], event.offset
+            self.refresh()
+
+    def on_mouse_up(self) -> None:
+        self.release_mouse()
+        rows = [self._rows[y].crop(start, end).text.rstrip() for y, start, end in self._selected()]
+        self._drag = None
+        self.paint()
+        self.refresh()
+        if any(rows):
+            self.post_message(self.Selected("\n".join(rows)))
 
     def on_resize(self) -> None:
         self._draw_afresh()
@@ -89,6 +113,13 @@ class View(Widget):
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
         self.move(_WHEEL_ROWS)
+
+    def _selected(self) -> Iterator[tuple[int, int, int]]:
+        """Each row that the mouse has been dragged over, with the columns."""
+        if self._drag and self._drag[0] != self._drag[1]:
+            (top, left), (bottom, right) = sorted((y, max(0, x)) for x, y in self._drag)
+            for y in range(max(0, top), min(bottom + 1, len(self._rows))):
+                yield y, left if y == top else 0, right + 1 if y == bottom else self.size.width
 
     def _draw_afresh(self) -> None:
         self._drawn, self._drawn_before = {}, {}
@@ -124,6 +155,12 @@ class View(Widget):
             if margin.cell_len > width // 2:  # deep roles in a narrow window
                 margin = margin[len(margin) - width // 2 :]
             rows = entry.draw(width - margin.cell_len, self.expanded)
-            drawn = entry.version, [Strip(Text.assemble(margin, r).render(CONSOLE)) for r in rows]
+            drawn = entry.version, [self._strip(Text.assemble(margin, row)) for row in rows]
         self._drawn[entry] = drawn
         return drawn[1]
+
+    def _strip(self, row: Text) -> Strip:
+        strip = Strip(row.render(CONSOLE)).adjust_cell_length(self.size.width, Style())
+        for line_filter in self.get_line_filters():  # such as that for NO_COLOR
+            strip = strip.apply_filter(line_filter, self.styles.background)
+        return strip
