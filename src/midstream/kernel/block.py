@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from midstream.kernel.frames import Frame, Garbage
+from midstream.kernel.languages import preparer
 from midstream.kernel.link import Died, Link
 from midstream.kernel.protocol import Binding, Halt, Host, HostCall, Outcome, Raise, Source
+from midstream.reply.pieces import Language
 
 SIGNALS = 4
 SIGNAL_SECONDS = 0.5
@@ -30,10 +32,17 @@ class Owner(Protocol):
 
 class PythonBlock:
     def __init__(
-        self, id: int, owner: Owner, link: Link, bindings: Sequence[Binding], host: Host
+        self,
+        id: int,
+        owner: Owner,
+        link: Link,
+        language: Language,
+        bindings: Sequence[Binding],
+        host: Host,
     ) -> None:
         self.id, self.host = id, host
         self._owner, self._link = owner, link
+        self._prepare = preparer(language, [binding.name for binding in bindings])
         self._overlapping = {binding.name for binding in bindings if binding.overlaps}
         self.statement = ""
         """The one that is running or ran last."""
@@ -56,7 +65,8 @@ class PythonBlock:
     async def run(self, source: Source) -> Outcome:
         self.statement = source.id
         self._statements.add(source.id)
-        return await self._execute("run", statement=source.id, text=source.text, line=source.line)
+        text = self._prepare(source.text)
+        return await self._execute("run", statement=source.id, text=text, line=source.line)
 
     async def finish(self) -> Outcome:
         return await self._execute("finish")
@@ -133,8 +143,8 @@ class PythonBlock:
             assert self.death
             return replace(await asyncio.shield(self.death), calls=calls)
         if self._interrupted and frame["status"] != "halted":
-            return Outcome("interrupted", frame["error"], calls=calls)
-        return Outcome(frame["status"], frame["error"], frame["shapes"], calls)
+            return Outcome("interrupted", frame["error"], {}, calls, frame["recovery"])
+        return Outcome(frame["status"], frame["error"], frame["shapes"], calls, frame["recovery"])
 
     def _press(self, now: bool) -> None:
         """Signal the running statement until it ends, and in the end kill it."""

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from midstream.errors import MidstreamError
-from midstream.kernel import recovery
+from midstream.kernel import languages, recovery
 from midstream.kernel.block import CLOSED, PythonBlock
 from midstream.kernel.frames import PNG, Frame, Garbage
 from midstream.kernel.link import Died, Link
@@ -31,7 +31,8 @@ async def start_kernel(
     workspace: Path, sandbox: Sandbox, limits: Limits, notify: Callable[[str], None]
 ) -> Kernel:
     """Start a confined interpreter. `notify` is told of slow steps, such as an installation."""
-    return await connected(PythonKernel(await confine(sandbox, workspace, limits, notify), limits))
+    confinement = await confine(sandbox, workspace, limits, notify, languages.grants())
+    return await connected(PythonKernel(confinement, limits))
 
 
 async def connected(kernel: "PythonKernel") -> "PythonKernel":
@@ -57,6 +58,8 @@ class PythonKernel:
         """What background work printed while no block was open."""
         self._housekeeping = asyncio.Lock()
         self._closed = False
+        self._languages: set[Language] = set()
+        """Those that this worker has run."""
         # A state is a number that changes whenever the namespace may have.
         self._state = self._state_before_block = 0
         self._checkpointed: int | None = None
@@ -71,17 +74,18 @@ class PythonKernel:
         self._link = await Link.start(self._confinement, self._limits, self._receive, self._died)
 
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block:
-        if language != "python":
-            raise MidstreamError(f"This kernel runs Python, not {language}.")
+        foreign = {} if language == "python" else languages.foreign(language)
         await self.checkpoint()
         await self._recovered()
         if not self._blocks:
             self._state_before_block = self._state
-        block = PythonBlock(next(self._ids), self, self._link, bindings, host)
+        block = PythonBlock(next(self._ids), self, self._link, language, bindings, host)
         block.death, self._untold = self._untold, None
         if not block.death:
             self._blocks[block.id] = block
-            self._link.send("open", block=block.id, bindings=[asdict(item) for item in bindings])
+            self._languages.add(language)
+            tools = [asdict(item) for item in bindings]
+            self._link.send("open", block=block.id, bindings=tools, **foreign)
         return block
 
     async def checkpoint(self) -> None:
@@ -257,6 +261,8 @@ class PythonKernel:
         cause = " ".join(filter(None, [cause, self._confinement.breach]))
         self._confinement.breach = None
         standby = self._standby if has_standby else None
+        used, self._languages = self._languages, self._languages & {"shell"} if standby else set()
+        cause = f"{cause} {languages.lost(used, bool(standby))}".rstrip()
         blocks = list(self._blocks.values())
         self._standby = self._checkpointed = self._latest = None
         self._blocks, self.running = {}, []

@@ -32,7 +32,12 @@ WORKER: dict[str, dict[str, tuple[type, ...]]] = {
     "cancel": {"id": (int,)},
     "image": {"data": (str,), "path": (str, NoneType)},
 }
-OUTCOME = {"status": (str,), "error": (str, NoneType), "shapes": (dict, NoneType)}
+OUTCOME = {
+    "status": (str,),
+    "error": (str, NoneType),
+    "shapes": (dict, NoneType),
+    "recovery": (str, NoneType),
+}
 REPLIES: dict[str, Any] = {
     "ping": {},
     "run": OUTCOME,
@@ -78,7 +83,7 @@ def check_reply(frame: Frame, command: str) -> None:
         if not all(type(text) is str for text in texts.values()):
             raise Garbage
         frame[name] = {key[:MAX_TEXT]: text[:MAX_TEXT] for key, text in texts.items()}
-    for name in REPLIES[command].keys() & {"error", "obstacle"}:
+    for name in REPLIES[command].keys() & {"error", "obstacle", "recovery"}:
         frame[name] = (frame.get(name) or "")[:MAX_TEXT]
     if "status" in REPLIES[command] and frame["status"] not in ("done", "failed", "halted"):
         raise Garbage

@@ -86,7 +86,7 @@ class Outcome:
     calls: tuple[HostCall, ...] = ()
     """The calls that the code really made, in order. Unused guesses are not among them."""
     recovery: str = ""
-    """After `died`, for the model: which state the namespace is in now."""
+    """For the model, if the interpreter, the shell or Deno ended: which state is left."""
 
 
 class Block(Protocol):

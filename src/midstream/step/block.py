@@ -195,7 +195,8 @@ class BlockRun:
         timer, limits = self.host.calls.timer, self._scope.limits
         expired = feedback.timed_out(limits.timeout) if timer and timer.expired else ""
         if expired and outcome.status != "died":
-            return feedback.join(outcome.error.rsplit("KeyboardInterrupt", 1)[0].rstrip(), expired)
+            where = outcome.error.rsplit("KeyboardInterrupt", 1)[0].rstrip()
+            return feedback.join(where, expired, outcome.recovery)
         error = feedback.failure(outcome, limits.output_chars)
         names = [each.name for each in self._scope.bindings if each.name != FINAL_ANSWER]
         return feedback.join(expired, error, outcome.recovery, feedback.remind(outcome, names))

@@ -35,9 +35,22 @@ class Block:
         self.cell = Cell()
         self.tools: dict[str, Any] = {}
         self.ahead: LookAhead | None = None
+        self.foreign: Any = None
+        """What runs it, if it is not Python."""
         self.statement = ""
         """The one that is running or ran last, to which a background thread's calls belong."""
         self.halted = False
+
+
+def load(modules: dict[str, str]) -> Any:
+    """Import modules of `languages`, which few kernels need, and return the last."""
+    package = f"{__package__}.languages"
+    for name, source in modules.items():
+        if (module := sys.modules.get(f"{package}.{name}")) is None:
+            module = sys.modules[f"{package}.{name}"] = ModuleType(f"{package}.{name}")
+            module.__package__ = package
+            exec(compile(source, f"<{module.__name__}>", "exec"), vars(module))
+    return module
 
 
 class Runner:
@@ -74,10 +87,12 @@ class Runner:
         if request is not None and result is not None:
             self.channel.send(type="reply", request=request, **result)
 
-    def do_open(self, block: int, bindings: list[dict[str, Any]]) -> None:
+    def do_open(self, block: int, bindings: list[dict[str, Any]], **foreign: Any) -> None:
         opened = self.blocks[block] = Block(block)
         opened.tools = {item["name"]: proxies.make(item, self.call, block) for item in bindings}
-        if any(item["overlaps"] for item in bindings):
+        if foreign:
+            opened.foreign = load(foreign.pop("modules")).Foreign(self, opened, **foreign)
+        elif any(item["overlaps"] for item in bindings):
             from .lookahead import LookAhead
 
             opened.ahead = LookAhead(self.channel, block, self.namespace, opened.tools)
@@ -89,6 +104,8 @@ class Runner:
     def do_run(self, block: int, statement: str, text: str, line: int) -> dict[str, Any]:
         running = self.blocks[block]
         running.statement = statement
+        if running.foreign:
+            return dict(running.foreign.run(text, line))
         if running.ahead:
             running.ahead.begin(statement, text)
         outcome = self.attempt(running, text, lambda: running.cell.run(text, line, self.namespace))
@@ -97,6 +114,8 @@ class Runner:
         return outcome
 
     def do_finish(self, block: int) -> dict[str, Any]:
+        if foreign := self.blocks[block].foreign:
+            return dict(foreign.finish())
         return self.attempt(self.blocks[block], "", self.blocks[block].cell.show)
 
     def do_close(self, block: int) -> None:

@@ -1,0 +1,1 @@
+"""Runs other languages in lasting child processes. The host sends these when a block needs them."""
