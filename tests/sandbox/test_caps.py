@@ -2,10 +2,12 @@
 
 import fcntl
 import signal
+import subprocess
 import sys
 
 import pytest
 
+from midstream.kernel.sandbox.warden import processes
 from tests.sandbox.machine import eventually
 
 # Shared memory is not covered by resource limits, so this is for the warden to stop.
@@ -123,3 +125,15 @@ def test_nothing_outlives_a_killed_host(machine):
         assert is_locked(lock) and list(machine.temp.iterdir())
         host.kill()
     eventually(lambda: not is_locked(lock) and not list(machine.temp.iterdir()))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux shows another's processor time.")
+def test_a_sleeping_sandbox_is_not_weighed_again_until_it_runs(monkeypatch):
+    monkeypatch.setattr(processes, "LONGEST_REST", 3600)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        family = processes.Family(child.pid)
+        eventually(lambda: not family.has_stirred())
+        child.stdin.write(b"up\n")
+        child.stdin.flush()
+        assert child.stdout.readline() == b"up\n"
+        eventually(family.has_stirred)

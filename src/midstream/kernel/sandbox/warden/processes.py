@@ -2,8 +2,10 @@
 
 import os
 import sys
+import time
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
+LONGEST_REST = 2.0  # Then look anyway, for a process whose parent ended as we looked.
 
 
 class Process:
@@ -70,6 +72,21 @@ class Family:
         self._members = [child]  # Oldest first.
         self._strangers = {0}
         self._newest = b""
+        self._spent: list[int] = []
+        self._stirred = 0.0
+
+    def has_stirred(self) -> bool:
+        """Whether any may have run since the last asking. Those that have not cannot have grown."""
+        if sys.platform != "linux":
+            return True
+        try:  # This is the clock that clock_getcpuclockid() names.
+            spent = [time.clock_gettime_ns(~pid << 3 | 2) for pid in self._members]
+        except OSError:
+            return True
+        if spent == self._spent and time.monotonic() < self._stirred + LONGEST_REST:
+            return False
+        self._spent, self._stirred = spent, time.monotonic()
+        return True
 
     def living(self) -> list[Process]:
         if sys.platform != "linux":

@@ -29,7 +29,8 @@ def watch(plan: Plan, child: int) -> None:
             if 0 in ready or (ready and set(os.read(woken, 4096)) - {signal.SIGCHLD}):
                 break
             if (began := time.monotonic()) >= due:
-                _hold_to_caps(plan, family)
+                if family.has_stirred():  # A server may keep a hundred idle sandboxes.
+                    _hold_to_caps(plan, family)
                 # Weighing gigabytes takes a while: never spend more than half a core on it.
                 due = time.monotonic() + max(TICK, min(time.monotonic() - began, 0.5))
     finally:
