@@ -26,7 +26,7 @@ class Limits:
     output_chars: int = 8_000
     """Characters of output, or of a direct call's result, that the model sees in one step."""
     tool_result_mb: float = 32
-    """Size of one tool call's arguments, or of its result, as JSON."""
+    """Size of one tool call's result, as JSON."""
     memory_mb: int = 8_192
     """Memory of the kernel."""
     processes: int = 256

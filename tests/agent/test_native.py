@@ -161,6 +161,16 @@ async def test_a_direct_call_has_the_timeout(tmp_path):
     assert "TimeoutError" in results(ran)[0][0] and "unknown" in results(ran)[0][0]
 
 
+async def test_a_users_own_edit_file_takes_the_place_of_ours(tmp_path):
+    def edit_file(name: str) -> str:
+        return "mine"
+
+    script = call("edit_file", name="a"), call("final_answer", value=3)
+    ran = await run(tmp_path, *script, tools=[edit_file])
+    assert results(ran) == [("mine", False)] and ran.result.answer == 3
+    assert [spec.name for spec in ran.model.requests[0].tools] == ["run_code", "edit_file"]
+
+
 async def test_the_edit_tool(tmp_path):
     (tmp_path / "a.txt").write_text("one\ntwo\n")
     ran = await run(tmp_path, call("edit_file", path="a.txt", search="two", replace="2"), "Done.")

@@ -74,17 +74,19 @@ class Actor:
             self._depth = min(self._depth, self._caller._depth - 1)
         self._ask: tuple[str, ...] = (*self._caller._ask, *agent.ask) if self._caller else ()
         self._final_answer = final_answer_tool(agent.output)
-        self._typed = [] if agent.output is None else [self._final_answer]
+        self._typed = None if agent.output is None else self._final_answer
 
         functions = [each for each in agent.tools if isinstance(each, Tool)]
         self.tools = ToolSet(
             [*functions, *map(self._as_tool, roles(agent)), *commons.mcp_tools.get(agent, ())],
-            reserved=(FINAL_ANSWER, RUN_CODE.name, *([EDIT_FILE.name] if agent.code else [])),
+            reserved=(FINAL_ANSWER, RUN_CODE.name),
         )
         self.scope = self._make_scope()
+        specs = self.scope.offered.specs() if self.scope.protocol == "native" else ()
         self.history = History(
-            system_prompt(self.scope, [*self.tools, *self._typed], agent.instructions),
-            self.scope.offered.specs() if self.scope.protocol == "native" else (),
+            system_prompt(self.scope, list(self.tools), self._typed, agent.instructions),
+            # A text answer is better written as a reply, which streams.
+            tuple(spec for spec in specs if self._typed or spec.name != FINAL_ANSWER),
             self.emit,
             messages,
         )
@@ -96,9 +98,8 @@ class Actor:
 
     def begin(self, task: str, images: Sequence[Image] = (), context: str = "") -> Loop:
         """Take on a task, which can be cut from now on."""
-        typed = self._final_answer if self._typed else None
         above = self._caller.budget if self._caller else None
-        loop = Loop(task, self.fresh_scope(), self.model, self.history, typed, above)
+        loop = Loop(task, self.fresh_scope(), self.model, self.history, self._typed, above)
         self.budget = loop.budget
         self.emit(TaskStarted(task, getattr(self.model, "name", type(self.model).__name__)))
         self.history.tell(task + context, images)
@@ -118,18 +119,19 @@ class Actor:
         agent, commons = self._agent, self._commons
         default: ProtocolName = getattr(self.model, "protocol", "fence")
         in_code = ToolSet([*self.tools, self._final_answer])
-        coding: list[Tool] = [RUN_CODE, EDIT_FILE] if agent.code else []
+        ours: list[Tool] = [RUN_CODE, EDIT_FILE] if agent.code else []
+        coding = [tool for tool in ours if not self.tools.get(tool.name)]
         return Scope(
             protocol=(agent.protocol or default) if agent.code else "native",
             callable=in_code,
-            offered=ToolSet([*coding, *self.tools, *self._typed]),
+            offered=ToolSet([*coding, *self.tools, self._final_answer]),
             bindings=self._bindings(in_code),
             limits=agent.limits,
             workspace=self._place.workspace,
             kernel=self._place.kernel if agent.code else None,
             emit=self.emit,
             needs_approval=self._needs_approval,
-            ask=partial(ask, commons.approve),
+            ask=partial(ask, commons.approve or agent.approve),
             before_effects=commons.before_effects,
         )
 

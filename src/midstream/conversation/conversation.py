@@ -18,7 +18,7 @@ from midstream.conversation.result import Result
 from midstream.conversation.resume import Past, restore
 from midstream.conversation.tracing import tracer
 from midstream.errors import MidstreamError
-from midstream.events import Event, Notice, StepStarted
+from midstream.events import BlockStarted, Event, Notice, StepStarted
 from midstream.kernel.sandbox import Sandbox
 from midstream.messages import Image, Message
 from midstream.models.protocol import Model
@@ -212,6 +212,8 @@ class Conversation:
                 self._fail(f"The event callback failed: {describe(error)}")
         if isinstance(event, StepStarted) and not event.roles:
             self._keeper.step_started()
+        elif isinstance(event, BlockStarted):
+            self._keeper.expect_effects()
 
     def _close_journal(self, journal: Journal) -> None:
         self._journal = None

@@ -30,16 +30,17 @@ class Keeper:
 
     def task_started(self) -> None:
         self._next_save = time.monotonic() + _SAVE_AT_MOST_EVERY
-        if self._journal and self._place.kernel:
-            self._snapshot = asyncio.create_task(self._take_snapshot())
 
     def step_started(self) -> None:
         if self._chores is None or self._chores.done():
             self._chores = asyncio.create_task(self._do_chores())
 
-    async def before_effects(self) -> None:
+    def expect_effects(self) -> None:
         if self._journal and not self._snapshot:
             self._snapshot = asyncio.create_task(self._take_snapshot())
+
+    async def before_effects(self) -> None:
+        self.expect_effects()
         await self._wait()
         self._unsaved = True
 

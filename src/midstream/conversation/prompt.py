@@ -16,7 +16,9 @@ def template(name: str) -> str:
     return (files("midstream") / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
 
 
-def system_prompt(scope: Scope, tools: Sequence[Tool], instructions: str) -> str:
+def system_prompt(
+    scope: Scope, tools: Sequence[Tool], typed_answer: Tool | None, instructions: str
+) -> str:
     """`tools` are those to spell out as functions; native ones are offered as specs instead."""
     if scope.kernel is None:
         sections = [template("tools_only")]
@@ -24,6 +26,9 @@ def system_prompt(scope: Scope, tools: Sequence[Tool], instructions: str) -> str
         sections = [template("native")]
     else:
         sections = [template("fence"), _examples(scope.callable, tools)]
+    if typed_answer:
+        stub = scope.callable.stub(typed_answer).removeprefix("def ")
+        sections.append(template("typed_answer").format(stub=stub))
     return "\n\n".join([*sections, instructions]).strip()
 
 

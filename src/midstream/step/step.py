@@ -96,11 +96,10 @@ class Step:
 
     def cut(self, ending: Ending) -> None:
         """Close the stream and stop what is running, now."""
-        if self._stop:
-            return
-        self._stop = Stop(ending)
-        if self._actions.empty() and not self._gate and not (self._block and self._block.busy):
+        busy = self._gate or not self._actions.empty() or (self._block and self._block.busy)
+        if not (self._stop or busy):
             self._kept = self._draft.so_far  # all that is whole has been dealt with
+        self._stop = self._stop or Stop(ending)
         self._stream.close()
         self._direct.interrupt()
         self._edit_calls.cancel()
