@@ -25,12 +25,12 @@ class Write(NamedTuple):
 
 
 class Database:
-    """Writes wait in one queue, in order, and each commit takes them all."""
+    """Each conversation's writes wait in order, for its own commit or for everyone's."""
 
     def __init__(self, path: Path) -> None:
         self.folder = path.parent
         self._mutex = threading.RLock()
-        self._waiting: list[Write] = []
+        self._waiting: dict[str, list[Write]] = {}
         self._waiting_chars = 0
         self._timer: threading.Timer | None = None
         self._connection = connection = sqlite3.connect(
@@ -50,29 +50,34 @@ class Database:
         with self._mutex:
             if self._waiting_chars > _MOST_WAITING_CHARS:
                 self.commit()
-            self._waiting += writes
+            self._waiting.setdefault(writes[0].conversation, []).extend(writes)
             self._waiting_chars += chars
             if not self._timer:
                 self._timer = threading.Timer(_LONGEST_WAIT, self._commit_late)
                 self._timer.start()
 
-    def commit(self, writes: Sequence[Write] = ()) -> None:
-        """Commits the queue and then `writes`. If it fails, only `writes` are dropped."""
+    def commit(self, writes: Sequence[Write] = (), only: str | None = None) -> None:
+        """Commits what waits and then `writes`. If it fails, only `writes` are dropped.
+
+        Each conversation in a commit costs a page of the index, so `only` names the one in a hurry.
+        """
         with self._mutex:
-            if not (self._waiting or writes):
+            taken = [only] if only else list(self._waiting)
+            waiting = [write for each in taken for write in self._waiting.get(each, ())]
+            if not (waiting or writes):
                 return
             with storing(self.folder), self._connection as connection:
                 connection.execute("BEGIN IMMEDIATE")
                 is_current(connection)  # Raises if a newer Midstream has migrated it since.
-                for _, statement, values in (*self._waiting, *writes):
+                for _, statement, values in (*waiting, *writes):
                     connection.execute(statement, values)
-            self._waiting.clear()
-            self._waiting_chars = 0
+            for each in taken:
+                self.forget(each)
 
     def forget(self, conversation: str) -> None:
         """Drops what a conversation has waiting."""
         with self._mutex:
-            self._waiting = [write for write in self._waiting if write.conversation != conversation]
+            self._waiting.pop(conversation, None)
             self._waiting_chars *= bool(self._waiting)
 
     def query(self, statement: str, *values: Any) -> list[Any]:

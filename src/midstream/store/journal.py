@@ -13,7 +13,7 @@ from midstream.store.database import Database, Write
 from midstream.store.private import make_private, storing, write_private
 from midstream.store.scrub import Scrubber
 
-_STREAMED = (events.TextWritten, events.ReasoningWritten, events.CodeWritten, events.OutputWritten)
+_Streamed = events.TextWritten | events.ReasoningWritten | events.CodeWritten | events.OutputWritten
 _COMMITTED_AT_ONCE = (
     events.TaskStarted,
     events.TaskEnded,
@@ -77,24 +77,27 @@ class Journal:
         if isinstance(event, events.TaskStarted) and not event.roles and self._last:
             self._scrubber = Scrubber()
             self._recent.clear()
-        sequence, data = self._last + 1, self._scrubber.value(event.to_dict())
-        writes = self._redact_earlier(event, sequence, data) if isinstance(event, _STREAMED) else []
-        writes.append(self._store(sequence, data))
+        sequence = self._last + 1
+        if isinstance(event, _Streamed):
+            self._stream(event, sequence)
+            return sequence
+        data = self._scrubber.value(event.to_dict())
+        writes = [self._store(sequence, data)]
         chars = len(writes[-1].values[-1])
         writes += self._summarise(event, data)
         if isinstance(event, events.StatementStarted) or (
             isinstance(event, events.CallStarted) and not event.read_only
         ):
-            self._database.commit(writes)
+            self._database.commit(writes, only=self.id)
         else:
             self._database.queue(writes, chars)
         self._last = sequence
         if isinstance(event, _COMMITTED_AT_ONCE):
-            self._database.commit()
+            self.flush()
         return sequence
 
     def flush(self) -> None:
-        self._database.commit()
+        self._database.commit(only=self.id)
 
     def close(self) -> None:
         """Commits what waits, and lets another writer in."""
@@ -127,6 +130,14 @@ class Journal:
                     return SavedVariables(file.read(), header["lost"], header["sequence"])
             except (FileNotFoundError, ValueError):
                 return None
+
+    def _stream(self, event: _Streamed, sequence: int) -> None:
+        """There is one of these for each token, so it does no more than it must."""
+        data = event.to_dict()
+        data["text"] = self._scrubber.text(event.text)
+        writes = [*self._redact_earlier(event, sequence, data), self._store(sequence, data)]
+        self._database.queue(writes, len(writes[-1].values[-1]))
+        self._last = sequence
 
     def _require_open(self) -> None:
         if not self._lock:
