@@ -146,7 +146,7 @@ async def test_stepping_asks_before_each_statement_but_not_before_ones_own(tmp_p
         await person.does("> mine = 6 * 7; mine", "┆ 42")
         await person.does("!echo hello", "╷ shell", "│ echo hello")
         person.say("Go")
-        await person.sees("? │ a = 1", "Run this python?", "y yes")
+        await person.sees("? │ a = 1", "Run this?", "y yes")
         person.press("y")
         await person.sees("✓ │ a = 1", "? │ b = 2", "y yes")
         person.press("escape")

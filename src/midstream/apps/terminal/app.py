@@ -24,7 +24,7 @@ from midstream.apps.terminal.view import View
 from midstream.errors import MidstreamError
 from midstream.store.log import Log
 
-_FRAME_SECONDS = 1 / 30
+_SHORTEST_FRAME, _LONGEST_FRAME = 1 / 30, 0.25
 _FLASH_SECONDS = 2.0
 _QUEUED_SHOWN = 3
 _CONVERSATIONS_RECALLED = 20
@@ -63,6 +63,7 @@ class ChatApp(App[None], inherit_bindings=False):
         self._shown: dict[str, Text] = {}
         self._transcript = session.transcript
         self._frame: asyncio.TimerHandle | None = None
+        self._frame_seconds = _SHORTEST_FRAME
         self._flash: tuple[str, Timer] | None = None
         self._leaving = False
 
@@ -82,7 +83,7 @@ class ChatApp(App[None], inherit_bindings=False):
                 for task in Log().tasks(session.workspace, _CONVERSATIONS_RECALLED):
                     if task != RETRY:
                         self.prompt.remember(printable(as_typed(task)))
-        self.set_interval(0.2, lambda: session.busy and self.changed())  # for the clock
+        self.set_interval(0.2, self._tick)
 
     async def on_unmount(self) -> None:
         self._leaving = True
@@ -92,9 +93,8 @@ class ChatApp(App[None], inherit_bindings=False):
     def changed(self) -> None:
         """Ask for a frame. Many changes share one."""
         if self._frame is None:
-            self._frame = asyncio.get_running_loop().call_later(
-                _FRAME_SECONDS, self.call_later, self._paint
-            )
+            loop = asyncio.get_running_loop()
+            self._frame = loop.call_later(self._frame_seconds, self.call_later, self._next_frame)
 
     def copy(self, text: str) -> None:
         self.copy_to_clipboard(text)
@@ -182,6 +182,10 @@ class ChatApp(App[None], inherit_bindings=False):
         self.view.follow(self._transcript.end)
         self.changed()
 
+    def _tick(self) -> None:
+        if self.session.busy:
+            self.changed()
+
     def _served(self, serving: asyncio.Task[None]) -> None:
         if not serving.cancelled():
             self.failure = serving.exception()
@@ -197,10 +201,15 @@ class ChatApp(App[None], inherit_bindings=False):
         self._flash = text, self.set_timer(_FLASH_SECONDS, forget)
         self.changed()
 
+    def _next_frame(self) -> None:
+        """On a busy machine frames come late. Fewer of them leave time for keys and the stream."""
+        frame, self._frame = self._frame, None
+        if frame and not self._leaving:
+            self._paint()
+            late = asyncio.get_running_loop().time() - frame.when()
+            self._frame_seconds = min(max(_SHORTEST_FRAME, 4 * late), _LONGEST_FRAME)
+
     def _paint(self) -> None:
-        self._frame = None
-        if self._leaving:
-            return
         session, width = self.session, self.size.width - 2
         if session.transcript is not self._transcript:
             self.action_bottom()

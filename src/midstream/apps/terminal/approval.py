@@ -46,7 +46,7 @@ def _describe(request: ApprovalRequested) -> tuple[str, Text]:
     if request.tool == RUN_CODE.name:
         code = arguments["code"].rstrip("\n")
         language = arguments["language"] if len(code) <= _MOST_STYLED_CHARS else "text"
-        return f"Run this {arguments['language']}?", highlight(code, language)
+        return "Run this?", highlight(code, language)
     if request.tool == EDIT_FILE.name and arguments.keys() == {"path", "search", "replace"}:
         return f"Edit {arguments['path']}?", _difference(arguments["search"], arguments["replace"])
     rows = [

@@ -3,7 +3,6 @@
 import re
 from functools import lru_cache
 
-from pygments.token import Token
 from rich.style import Style
 from rich.syntax import ANSISyntaxTheme, Syntax
 from rich.text import Text
@@ -27,18 +26,18 @@ BAR = Text("│ ", "dim")
 # The terminal's own colours, which suit its background whether that is light or dark.
 _THEME = ANSISyntaxTheme(
     {
-        Token.Comment: Style(dim=True, italic=True),
-        Token.Keyword: Style(color="magenta"),
-        Token.Operator.Word: Style(color="magenta"),
-        Token.Name.Builtin: Style(color="cyan"),
-        Token.Name.Function: Style(color="blue", bold=True),
-        Token.Name.Class: Style(color="blue", bold=True),
-        Token.Name.Decorator: Style(color="blue"),
-        Token.Name.Tag: Style(color="blue"),
-        Token.Literal.String: Style(color="green"),
-        Token.Literal.Number: Style(color="yellow"),
-        Token.Generic.Inserted: Style(color="green"),
-        Token.Generic.Deleted: Style(color="red"),
+        ("Comment",): Style(dim=True, italic=True),
+        ("Keyword",): Style(color="magenta"),
+        ("Operator", "Word"): Style(color="magenta"),
+        ("Name", "Builtin"): Style(color="cyan"),
+        ("Name", "Function"): Style(color="blue", bold=True),
+        ("Name", "Class"): Style(color="blue", bold=True),
+        ("Name", "Decorator"): Style(color="blue"),
+        ("Name", "Tag"): Style(color="blue"),
+        ("Literal", "String"): Style(color="green"),
+        ("Literal", "Number"): Style(color="yellow"),
+        ("Generic", "Inserted"): Style(color="green"),
+        ("Generic", "Deleted"): Style(color="red"),
     }
 )
 _PYTHON_STRING = re.compile(
@@ -59,6 +58,13 @@ def highlight(code: str, language: str) -> Text:
     return text
 
 
+@lru_cache(maxsize=256)
+def _highlight_line(quotes: str, line: str, language: str) -> Text:
+    """Kept, since a line is drawn again at each change of its statement's state."""
+    text = highlight(quotes + line, language)
+    return text[len(quotes) :] if quotes else text
+
+
 class CodeLine(Entry):
     def __init__(self, language: str, previous: "CodeLine | None", runs: bool = True) -> None:
         super().__init__()
@@ -75,8 +81,7 @@ class CodeLine(Entry):
         if self.status == "skipped":
             body = Text(printable(self.text), "dim")
         else:
-            body = highlight(self._quotes + self.text, self._language)
-            body = body[len(self._quotes) :] if self._quotes else body
+            body = _highlight_line(self._quotes, self.text, self._language).copy()
         if self.leads and self.status in ("skipped", "interrupted"):
             body.append(f"  ({self.status})", "dim italic")
         if not self._runs:

@@ -145,6 +145,8 @@ def hang(lead: Text, body: Text, width: int, rest: Text | None = None) -> list[T
     body.expand_tabs(4)
     if lead.cell_len + body.cell_len <= width:
         return [Text.assemble(lead, body)]
+    if lead.cell_len > max(_NARROWEST, width // 2):  # a wide label in a narrow window
+        return [lead, *hang(Text("    "), body, width)]
     rest = rest or Text(" " * lead.cell_len)
     rows = body.wrap(CONSOLE, max(_NARROWEST, width - rest.cell_len), overflow="fold")
     return [Text.assemble(rest if index else lead, row) for index, row in enumerate(rows)]

@@ -47,7 +47,7 @@ def hint_line(session: Session, width: int, *, typing: bool, following: bool) ->
         state = session.meter.activity or ("working" if session.chat else "starting")
         hints = [("Esc", "cut"), ("Up", "edit queued") if session.queue else ("Enter", "queue")]
     elif session.stopped:
-        hints = [("Enter", "send a correction"), ("Ctrl+R", "retry"), ("/undo", "files")]
+        hints = [("Enter", "send a correction"), ("Ctrl+R", "retry"), ("/undo", "file changes")]
     else:
         hints = [
             ("/help", ""),

@@ -8,7 +8,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TextIO
+from io import TextIOWrapper
+from typing import Any
 
 from textual import constants, events
 from textual._xterm_parser import XTermParser
@@ -19,7 +20,7 @@ _ESCAPE = "\x1b"
 _ESCAPE_SECONDS = constants.ESCAPE_DELAY if "ESCDELAY" in os.environ else 0.008
 
 
-def driver_for(keys: int, screen: TextIO) -> type[LinuxDriver]:
+def driver_for(keys: int, screen: TextIOWrapper) -> type[LinuxDriver]:
     class Driver(LinuxDriver):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options)
@@ -63,7 +64,7 @@ def _read(descriptor: int) -> bytes:
 
 
 @contextmanager
-def reserved(on_output: Callable[[str], None]) -> Iterator[tuple[int, TextIO]]:
+def reserved(on_output: Callable[[str], None]) -> Iterator[tuple[int, TextIOWrapper]]:
     """Yields the terminal's keys and screen, and points the standard descriptors elsewhere.
 
     So a tool, or a program that it starts, can neither take keys nor write over the screen. What

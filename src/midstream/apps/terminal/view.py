@@ -7,7 +7,7 @@ from itertools import zip_longest
 from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.geometry import Offset, Region
+from textual.geometry import Offset, Region, Size
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
@@ -26,6 +26,8 @@ class View(Widget):
     def __init__(self) -> None:
         super().__init__()
         self.expanded = False
+        self._room = Size()
+        """The same as `size`, which is slow to ask for once a row."""
         self._end = Entry()
         self._held: tuple[Entry, int] | None = None
         """The entry and row at the top, once the reader has scrolled up."""
@@ -66,18 +68,18 @@ class View(Widget):
 
     def paint(self) -> None:
         """Bring the screen up to date with the entries. It stands still under a drag."""
-        if not self.size.area or self._drag:
+        if not self._room.area or self._drag:
             return
         self._drawn_before, self._drawn = self._drawn, {}
         rows = self._from_held() or self._from_end()
         pairs = enumerate(zip_longest(self._rows, rows))
         if changed := [y for y, (old, new) in pairs if old is not new]:
-            self.refresh(Region(0, changed[0], self.size.width, changed[-1] + 1 - changed[0]))
+            self.refresh(Region(0, changed[0], self._room.width, changed[-1] + 1 - changed[0]))
         self._rows = rows
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """The rows are final. Textual's styling of each one was half the cost of a frame."""
-        rows = self._rows + [Strip.blank(self.size.width, Style())] * (
+        rows = self._rows + [Strip.blank(self._room.width, Style())] * (
             crop.bottom - len(self._rows)
         )
         for y, start, end in self._selected():
@@ -106,6 +108,7 @@ class View(Widget):
             self.post_message(self.Selected("\n".join(rows)))
 
     def on_resize(self) -> None:
+        self._room = self.size
         self._draw_afresh()
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
@@ -119,7 +122,7 @@ class View(Widget):
         if self._drag and self._drag[0] != self._drag[1]:
             (top, left), (bottom, right) = sorted((y, max(0, x)) for x, y in self._drag)
             for y in range(max(0, top), min(bottom + 1, len(self._rows))):
-                yield y, left if y == top else 0, right + 1 if y == bottom else self.size.width
+                yield y, left if y == top else 0, right + 1 if y == bottom else self._room.width
 
     def _draw_afresh(self) -> None:
         self._drawn, self._drawn_before = {}, {}
@@ -130,11 +133,11 @@ class View(Widget):
         if self._held:
             entry, row = self._top = self._held
             rows = self._strips(entry)[row:]
-            while len(rows) <= self.size.height and entry.below:
+            while len(rows) <= self._room.height and entry.below:
                 entry = entry.below
                 rows += self._strips(entry)
-            if len(rows) > self.size.height:
-                return rows[: self.size.height]
+            if len(rows) > self._room.height:
+                return rows[: self._room.height]
         self._held = None
         return []
 
@@ -142,16 +145,16 @@ class View(Widget):
         rows: list[Strip] = []
         for entry in self._end.upwards():
             rows[:0] = self._strips(entry)
-            if len(rows) >= self.size.height:
+            if len(rows) >= self._room.height:
                 break
-        above = max(0, len(rows) - self.size.height)
+        above = max(0, len(rows) - self._room.height)
         self._top = entry, above
         return rows[above:]
 
     def _strips(self, entry: Entry) -> list[Strip]:
         drawn = self._drawn.get(entry) or self._drawn_before.get(entry)
         if drawn is None or drawn[0] != entry.version:
-            width, margin = self.size.width, entry.margin
+            width, margin = self._room.width, entry.margin
             if margin.cell_len > width // 2:  # deep roles in a narrow window
                 margin = margin[len(margin) - width // 2 :]
             rows = entry.draw(width - margin.cell_len, self.expanded)
@@ -160,7 +163,7 @@ class View(Widget):
         return drawn[1]
 
     def _strip(self, row: Text) -> Strip:
-        strip = Strip(row.render(CONSOLE)).adjust_cell_length(self.size.width, Style())
+        strip = Strip(row.render(CONSOLE)).adjust_cell_length(self._room.width, Style())
         for line_filter in self.get_line_filters():  # such as that for NO_COLOR
             strip = strip.apply_filter(line_filter, self.styles.background)
         return strip
