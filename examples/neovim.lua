@@ -28,6 +28,7 @@ end
 
 -- Replaces one entry's lines, and follows the end unless the cursor has left it.
 local function draw(entry)
+  if not vim.api.nvim_buf_is_loaded(buffer) then return end
   if not entry.height then
     entry.height = 0
     table.insert(entries, entry)
@@ -72,6 +73,14 @@ local function show(update)
   end
 end
 
+-- The split's status line says whether an answer is still due.
+local function show_state()
+  local window = vim.fn.bufwinid(buffer)
+  if window ~= -1 then
+    vim.fn.setwinvar(window, "&statusline", "Midstream: " .. (next(callbacks) and "working" or "ready"))
+  end
+end
+
 local function send(message)
   message.jsonrpc = "2.0"
   if job then vim.fn.chansend(job, vim.json.encode(message) .. "\n") end
@@ -81,6 +90,7 @@ local function request(method, params, callback)
   last_id = last_id + 1
   callbacks[last_id] = callback
   send({ id = last_id, method = method, params = params })
+  show_state()
 end
 
 local function ask_permission(message)
@@ -96,11 +106,16 @@ local function receive(message)
     show(message.params.update)
   elseif message.method == "session/request_permission" then
     ask_permission(message)
-  elseif message.error then
-    note("Error: ", message.error.message)
-    if not session then vim.fn.jobstop(job) end
   elseif not message.method then
-    callbacks[message.id](message.result)
+    local callback = callbacks[message.id]
+    callbacks[message.id] = nil
+    if message.error then
+      note("Error: ", message.error.message)
+      if not session then vim.fn.jobstop(job) end
+    else
+      callback(message.result)
+    end
+    show_state()
   end
 end
 
@@ -119,7 +134,8 @@ local function start()
     stderr_buffered = true,
     on_stderr = function(_, lines) errors = lines end,
     on_exit = function(_, status)
-      job, session, queued = nil, nil, {}
+      job, session, queued, callbacks = nil, nil, {}, {}
+      show_state()
       if status ~= 0 then note("Midstream stopped. ", table.concat(errors, "\n"):sub(-2000)) end
     end,
   })
@@ -134,7 +150,9 @@ end
 
 local function open_window()
   if not (buffer and vim.api.nvim_buf_is_loaded(buffer)) then
-    buffer, entries, calls = vim.api.nvim_create_buf(false, true), {}, {}
+    vim.cmd("silent! bwipeout midstream://chat")
+    buffer, entries = vim.api.nvim_create_buf(false, true), {}
+    for _, call in pairs(calls) do call.height = nil end
     vim.api.nvim_buf_set_name(buffer, "midstream://chat")
     vim.bo[buffer].modeline = false
     vim.bo[buffer].filetype = "markdown"

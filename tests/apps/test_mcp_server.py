@@ -213,8 +213,8 @@ async def test_figures_languages_and_bad_calls(web):
         ]:
             result = await client.call_tool(tool, arguments)
             assert said in result.content[0].text and result.is_error == failed
-        result = await client.call_tool("run_code", {"code": "echo hi", "language": "shell"})
-        assert "SyntaxError" not in result.content[0].text
+        result = await client.call_tool("run_code", {"code": "expr 6 + 36", "language": "shell"})
+        assert result.content[0].text == "Output:\n42"
         with pytest.raises(MCPError, match="There are: run_code, ask_agent"):
             await client.call_tool("price", {"ticker": "A"})
 
@@ -247,14 +247,19 @@ async def test_a_signal_stops_a_running_call_and_closes_its_log(tmp_path):
     assert [each.status for each in Log(tmp_path / "home").conversations()] == ["cut"]
 
 
-async def test_other_servers_tools_are_functions(tmp_path):
-    servers = {"mcpServers": {"h": {"command": sys.executable, "args": [str(HARBOUR)]}}}
-    (tmp_path / "mcp.json").write_text(repr(servers))
+async def test_other_servers_tools_are_functions_but_it_never_starts_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["midstream", "mcp", "again"])
+    servers = {
+        "h": {"command": sys.executable, "args": [str(HARBOUR)]},
+        "itself": {"command": "touch", "args": sys.argv[1:], "cwd": str(tmp_path)},
+    }
+    (tmp_path / "mcp.json").write_text(repr({"mcpServers": servers}))
     settings = Settings(workspace=tmp_path, mcp=[tmp_path / "mcp.json"])
     async with Service(settings) as service, Client(service.server) as client:
         [tool] = (await client.list_tools()).tools
         assert "def tide_height(harbour: str)" in tool.description
         assert "2.5" in await run(client, "tide_height('Oban')['metres']")
+    assert not (tmp_path / "again").exists()
 
 
 async def test_an_abandoned_question_frees_the_kernel_and_never_runs_again(tmp_path, monkeypatch):

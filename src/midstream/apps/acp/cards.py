@@ -14,7 +14,7 @@ from midstream.step.feedback import clip
 Status = Literal["pending", "in_progress", "completed", "failed"]
 
 _TITLE_CHARS = 120
-_CODE_CHARS = 200_000
+_DRAFT_CHARS = 8_000
 _OUTPUT_END_CHARS = 8_000
 _CALLS_SHOWN = 8
 _IMAGES_SHOWN = 4
@@ -29,6 +29,8 @@ class Card:
     title: str = ""
     status: Status = "pending"
     code: str = ""
+    whole: bool = False
+    """Until then the code is sent again as it grows, and so is clipped."""
     language: str = "text"
     note: str = ""
     """An error, or how far a call has got."""
@@ -59,13 +61,13 @@ class Card:
         return schema.ToolCallProgress(tool_call_id=self.id, **changed) if changed else None
 
     def fields(self) -> dict[str, Any]:
-        code = self.code.strip()
+        code = (self.code if self.whole else clip(self.code, _DRAFT_CHARS)).strip()
         first, more, _ = (self.title or code).partition("\n")
         shortened = bool(more) or len(first) > _TITLE_CHARS
         title = first[:_TITLE_CHARS].rstrip() + (" …" if shortened else "")
         gap = f"\n[{self._left_out:,} characters left out]\n" if self._left_out else ""
         texts = [
-            (clip(code, _CODE_CHARS) if shortened or self.title else "", self.language),
+            (code if shortened or self.title else "", self.language),
             ("\n".join(self.calls), "text"),
             (self._head + gap + self._tail, "text"),
             (self.note, "text"),

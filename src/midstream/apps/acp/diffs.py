@@ -47,7 +47,8 @@ def applied(workspace: Path, edit: FileEdited) -> tuple[list[Diff], int | None]:
 
 def proposed(workspace: Path, arguments: dict[str, Any]) -> list[Diff]:
     """What an edit would do, for a person to approve. Nothing, if that cannot be worked out."""
-    name = (arguments["path"] or "").replace("\\", "/")
+    name, search, replace = (str(arguments.get(key) or "") for key in ("path", "search", "replace"))
+    name = name.replace("\\", "/")
     try:
         old: str | None = _read(workspace, name)
     except (FileError, UnicodeError) as error:
@@ -55,8 +56,9 @@ def proposed(workspace: Path, arguments: dict[str, Any]) -> list[Diff]:
             return []
         old = None
     try:
-        new = edited(name, old or "", (arguments["search"], arguments["replace"]))
-    except EditError:
+        new = edited(name, old or "", (search, replace))
+        new.encode()  # as the edit would have to
+    except (EditError, UnicodeError):
         return []
     return [Diff(path=str(workspace / name), old_text=old, new_text=new)]
 

@@ -1,6 +1,7 @@
 """Turns events into session updates. Those that wait to be sent are merged, so none pile up."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ Chunk = schema.UserMessageChunk | schema.AgentMessageChunk | schema.AgentThought
 Update = Chunk | schema.ToolCallStart | schema.ToolCallProgress | schema.AgentPlanUpdate
 
 _DID_NOT_RUN = "It did not run."
+_MORE_THAN_COMMENTS = re.compile(r"^[ \t]*[^\s#/]", re.MULTILINE)
 
 
 @dataclass
@@ -109,6 +111,7 @@ class Updates:
                 card = self._cards[id] = self._drafts[event.parent]
                 rest = self._drafts[event.parent] = _draft(event, card.language)
                 rest.code, card.code = card.code.partition(source.strip())[2], source
+                card.whole = True
                 self._mark(card)
                 self._show_draft(rest)
             case e.StatementStarted(id) if started := self._touch(id):
@@ -128,7 +131,7 @@ class Updates:
                     asked.diffs = diffs.proposed(self._workspace, arguments)
                 if not asked.diffs:  # a person must see all that they approve
                     asked.code = json.dumps(arguments, indent=2, ensure_ascii=False)
-                    asked.language = "json"
+                    asked.language, asked.whole = "json", True
             case e.ApprovalAnswered(id, approved=False) if card := self._touch(id):
                 card.status, card.note = "failed", "It was not approved."
             case e.CallStarted():
@@ -172,8 +175,7 @@ class Updates:
 
     def _show_draft(self, draft: Card) -> None:
         """A statement is shown while it is being written, so that a person can cut it early."""
-        lines = (line.strip() for line in draft.code.splitlines())
-        if draft.id in self._cards or any(line and line[0] not in "#/" for line in lines):
+        if draft.id in self._cards or _MORE_THAN_COMMENTS.search(draft.code):
             self._cards[draft.id] = draft
             self._mark(draft)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,6 +14,7 @@ from midstream.apps.stdio import warn
 from midstream.conversation.conversation import Conversation
 from midstream.errors import MidstreamError
 from midstream.events import ApprovalRequested, Event, Notice
+from midstream.tools.mcp_server import McpServer
 from midstream.tools.tool import Tool
 
 Ask = Callable[[ApprovalRequested], Awaitable[bool | str]]
@@ -62,6 +64,7 @@ class Kernels:
     def __init__(self, settings: Settings) -> None:
         setup = set_up(settings)
         self.agent, self.has_model = setup.agent, setup.model_was_named
+        self.agent.tools = [each for each in self.agent.tools if not _is_this_server(each)]
         if not self.has_model:
             _leave_out_borrowers(self.agent)
             if not self.agent.code:
@@ -108,6 +111,12 @@ class Kernels:
         closing = asyncio.create_task(self._kernels.pop(min(idle, key=idle.__getitem__)).close())
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
+
+
+def _is_this_server(member: object) -> bool:
+    """`--mcp` may name the client's own file, which lists us. We would start ourselves for ever."""
+    ours = sys.argv[1:]
+    return isinstance(member, McpServer) and bool(ours) and list(member.args[-len(ours) :]) == ours
 
 
 def _leave_out_borrowers(agent: Agent) -> None:
