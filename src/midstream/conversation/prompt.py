@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
+from midstream.kernel.languages import runs_javascript
 from midstream.step.scope import Scope
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
@@ -29,6 +30,9 @@ def system_prompt(
     if typed_answer:
         stub = scope.callable.stub(typed_answer).removeprefix("def ")
         sections.append(template("typed_answer").format(stub=stub))
+    # A launcher's world is its own, and may have no Deno.
+    if scope.kernel and scope.kernel.backend != "launcher" and runs_javascript():
+        sections[0] += f"\n{template('javascript')}"
     return "\n\n".join([*sections, instructions]).strip()
 
 

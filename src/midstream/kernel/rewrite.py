@@ -5,6 +5,7 @@ places where it can be stopped. Every line keeps its number.
 """
 
 import json
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -23,11 +24,15 @@ _SCOPES = (
 # The TypeScript grammar reads `await f<T>(x)` as a call of `await f`.
 _MISREAD = ("call_expression", "member_expression", "instantiation_expression")
 _UNSHOWN = ("assignment_expression", "augmented_assignment_expression", "update_expression")
+# The grammars miss the semicolon that is inserted here if a bracket opens the next line.
+_IMPORT_END = re.compile(r"""^((?:import|\})[^\n;]*["'])(?=\s*\n\s*[(\[`])""", re.MULTILINE)
 
 
 def rewrite(language: Language, text: str, tools: Collection[str]) -> dict[str, Any]:
     """What `driver.js` needs to run it."""
     root = parse(language, text)
+    if root.has_error:
+        root = parse(language, text := _IMPORT_END.sub(r"\1;", text))
     body = _Body(text, typed=language == "typescript")
     for node in names.walk(root, lambda inner: inner.has_error):
         if node.is_error or node.is_missing:
@@ -109,7 +114,7 @@ class _Body:
             self._assign(node)
         elif node.type == "expression_statement" and last and parts(node)[0].type not in _UNSHOWN:
             self._wrap(parts(node)[0], "return [(", ")]")
-        self._add_stops(node)
+        self._add_hooks(node)
         self._hoist_variables(node)
 
     def _hoist_variables(self, statement: Node) -> None:
@@ -124,10 +129,15 @@ class _Body:
             elif node.type == "return_statement":
                 self.refusal = "`return` works only in a function."
 
-    def _add_stops(self, statement: Node) -> None:
+    def _add_hooks(self, statement: Node) -> None:
         misread = set()
         for node in names.walk(statement):
-            if node.type in _MISREAD:
+            if node.type == "meta_property" and node.children[0].type == "import":
+                self._replace(node.start_byte, node.end_byte, "$ms.meta")
+            elif node.type == "call_expression" and node.children[0].type == "import":
+                for specifier in parts(node.children[-1])[:1]:
+                    self._wrap(specifier, "$ms.fresh(", ")")
+            elif node.type in _MISREAD:
                 misread.add(node.children[0].id)
             elif node.type == "await_expression" and node.id not in misread:
                 self._wrap(node, "$ms.resumed(", ")")
@@ -156,7 +166,7 @@ class _Body:
         source = text_of(holder.child_by_field_name("source"))
         attributes = [text_of(parts(n)[0]) for n in parts(node) if n.type == "import_attribute"]
         options = "".join(f", {{with: {' '.join(text.split())}}}" for text in attributes)
-        module = f"$ms.resumed(await import({source}{options}))"
+        module = f"$ms.resumed(await import($ms.fresh({source}){options}))"
         taken = names.imported(node)
         for name in [name for name, export in taken.items() if export == "*"]:
             module = f"({name} = {module})"

@@ -29,6 +29,8 @@ _PATTERN_FIELD = {
 }
 _NAMES = ("identifier", "type_identifier", "shorthand_property_identifier_pattern")
 _OF_FUNCTIONS = ("call", "apply", "bind", "prototype")
+_OPERATIONS = ("binary_expression", "update_expression", "template_substitution")
+_ON_FUNCTIONS = ("||", "??", "&&", "instanceof", "===", "!==")
 
 
 def walk(node: Node, enter: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
@@ -96,12 +98,6 @@ def needed(statement: Node) -> set[str]:
         elif node.type in ("member_expression", "subscript_expression"):
             if text_of(node.child_by_field_name("property")) not in _OF_FUNCTIONS:
                 plain.add(node.children[0].id)
-        elif node.type in ("binary_expression", "update_expression", "template_substitution"):
-            if text_of(node.child_by_field_name("operator")) not in (
-                "||",
-                "??",
-                "&&",
-                "instanceof",
-            ):
-                plain.update(child.id for child in node.children)
+        elif node.type in _OPERATIONS and not any(c.type in _ON_FUNCTIONS for c in node.children):
+            plain.update(child.id for child in node.children)
     return used - own

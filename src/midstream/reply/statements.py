@@ -41,12 +41,9 @@ def splitter(language: Language, tools: Collection[str] = ()) -> Splitter:
     if language == "python":
         return _Python()
     from midstream.reply.script import ScriptSplitter
-    from midstream.reply.shell_lexer import ShellLexer
-    from midstream.reply.syntax import ParsedSplitter
+    from midstream.reply.shell import ShellSplitter
 
-    if language == "shell":
-        return ParsedSplitter(language, ShellLexer())
-    return ScriptSplitter(language, tools)
+    return ShellSplitter() if language == "shell" else ScriptSplitter(language, tools)
 
 
 class _Python:

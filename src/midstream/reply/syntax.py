@@ -64,7 +64,7 @@ class Lexer(Protocol):
 
 @dataclass(slots=True)
 class Group:
-    """Top-level nodes that share lines, and those lines as indices into the block."""
+    """Top-level nodes that share lines, and those lines' indices. None, if they do not parse."""
 
     nodes: list[Node]
     first: int
@@ -104,10 +104,7 @@ class ParsedSplitter:
             self._line.append("\n")
             self._end_line()
         groups = self._groups()
-        if groups is None:
-            rest = [i for i in range(self._next, len(self._lines)) if self._lines[i].strip()]
-            groups = [Group([], rest[0], rest[-1])] if rest else []
-        self._conclude(groups)
+        self._conclude(self._unparsed() if groups is None else groups)
         return self.feed("")
 
     def quoted(self) -> bool:
@@ -123,8 +120,12 @@ class ParsedSplitter:
         for group in self._groups() or ():
             self._take(group)
 
+    def _unparsed(self) -> list[Group]:
+        """What is left at the end, if it does not parse."""
+        rest = [i for i in range(self._next, len(self._lines)) if self._lines[i].strip()]
+        return [Group([], rest[0], rest[-1])] if rest else []
+
     def _conclude(self, groups: list[Group]) -> None:
-        """Take what is left at the end. A group without nodes is one that did not parse."""
         for group in groups:
             self._take(group)
 

@@ -34,8 +34,7 @@ class Child:
                 command, cwd=WORKSPACE, start_new_session=True, **options
             )
         except OSError:
-            os.close(reader)
-            os.close(writer)
+            self.close()
             raise
 
     @property
@@ -72,6 +71,9 @@ class Child:
         for descriptor in (self.reader, self.writer):
             with suppress(OSError):
                 os.close(descriptor)
+        self.reader = self.writer = -1
+
+    __del__ = close  # A notebook's kernel outlives us, and the child ends when its pipes do.
 
 
 class Interrupts:

@@ -168,7 +168,7 @@ class Statement:
         if self.interrupts.at:
             return failed("", f"The code would not stop, so Deno was killed. {GONE}")
         if not self.deno.ready:
-            return failed(f"Deno {self.deno.child.ending} as it started. {self.foreign.absent}")
+            return failed(f"Deno {self.deno.child.ending} as it started. It is tested at 2.9.")
         return failed(f"Deno {self.deno.child.ending}.", GONE)
 
     def make_calls(self) -> None:

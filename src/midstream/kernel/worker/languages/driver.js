@@ -1,6 +1,7 @@
 // Runs the statements that deno.py sends, in one lasting scope, and passes tool calls back.
 import { AsyncLocalStorage } from "node:async_hooks";
 import { Buffer } from "node:buffer";
+import { statSync } from "node:fs";
 import modules from "node:module";
 import process from "node:process";
 import { pathToFileURL } from "node:url";
@@ -8,7 +9,7 @@ import vm from "node:vm";
 
 // The code may declare any of these names.
 const { Array, Deno, Error, JSON, Map, Object, Promise, Set, String, console } = globalThis;
-const { ArrayBuffer, Math, Reflect, SyntaxError, TypeError, setImmediate } = globalThis;
+const { ArrayBuffer, Math, Reflect, SyntaxError, TypeError, URL, setImmediate } = globalThis;
 
 const PROBE_MS = 5;
 const MAX_STRIDE = 1 << 14;
@@ -29,6 +30,7 @@ const blocks = new Map();
 const declared = new Set();
 const unhandled = new Map();
 const hidden = new Map(); // What the tools have replaced among the globals.
+const versions = new Map(); // Of each workspace module, when it was first imported.
 let callCount = 0;
 
 function send(message) {
@@ -63,6 +65,16 @@ function exported(module, from, names) {
   const name = names.find((name) => !(name in module));
   if (name) throw new SyntaxError(`The module ${from} has no export named '${name}'`);
   return module;
+}
+
+// Deno remembers each module, or that it was missing, so a changed file needs a new address.
+function fresh(specifier) {
+  if (!/^\.{0,2}\/[^?#]*$/.test(specifier)) return specifier;
+  const url = new URL(specifier, folder);
+  const stats = statSync(url, { throwIfNoEntry: false });
+  const version = `${stats?.mtimeMs}-${stats?.size}`;
+  if (!versions.has(url.href)) versions.set(url.href, version);
+  return versions.get(url.href) === version ? specifier : `${specifier}?${version}`;
 }
 
 const named = (value, name) => Object.defineProperty(value, "name", { value: name });
@@ -140,7 +152,7 @@ function frames(error) {
       const mapped = script.map?.findEntry(row - 1, column - 1).originalLine;
       found.unshift({ script, name, index: mapped ?? row - 1 });
     } else if (file.startsWith(folder) && !file.includes("$deno$")) {
-      found.unshift({ file: file.slice(folder.length), name, index: row - 1 });
+      found.unshift({ file: file.slice(folder.length).split("?")[0], name, index: row - 1 });
     }
   }
   return found;
@@ -183,13 +195,33 @@ function compile(run) {
   const script = (run.script = { block: run.block, line: run.line, lines: run.text.split("\n") });
   scripts.set(filename, script);
   let code = `(async () => {${run.code}\n})`;
-  if (run.typed) {
-    code = modules.stripTypeScriptTypes(code, { mode: "transform", sourceMap: true });
-    const map = Buffer.from(code.slice(code.lastIndexOf(",") + 1), "base64");
-    script.map = new modules.SourceMap(JSON.parse(map));
+  try {
+    if (run.typed) {
+      code = modules.stripTypeScriptTypes(code, { mode: "transform", sourceMap: true });
+      const map = Buffer.from(code.slice(code.lastIndexOf(",") + 1), "base64");
+      script.map = new modules.SourceMap(JSON.parse(map));
+    }
+    const importModuleDynamically = vm.constants.USE_MAIN_CONTEXT_DEFAULT_LOADER;
+    return vm.runInThisContext(code, { filename, importModuleDynamically });
+  } catch (error) {
+    throw ownSyntaxError(error, run);
   }
-  const importModuleDynamically = vm.constants.USE_MAIN_CONTEXT_DEFAULT_LOADER;
-  return vm.runInThisContext(code, { filename, importModuleDynamically });
+}
+
+// Without the wrapping function, whose closing bracket would take the blame for an early end.
+function ownSyntaxError(error, run) {
+  if (run.typed) {
+    const row = Number(/\.ts:(\d+):\d+$/.exec(error.message)?.[1] ?? 0);
+    if (row > run.script.lines.length) return new SyntaxError("Unexpected end of input");
+    if (row) run.broken = row - 1;
+    return new SyntaxError(error.message.replace(/^SyntaxError: /, "").split("\n")[0]);
+  }
+  try {
+    new vm.Script(`(async () => {${run.code}`);
+  } catch (own) {
+    return own;
+  }
+  return error;
 }
 
 const turn = () => new Promise((resolve) => setImmediate(resolve));
@@ -205,6 +237,9 @@ async function execute(run) {
   blocks.delete(run.block);
   const statement = compile(run);
   if (run.refusal) throw new SyntaxError(run.refusal);
+  if (run.broken !== null) {
+    console.error(`[Line ${run.line + run.broken} has rare syntax, so names there may not last.]`);
+  }
   for (const name of run.names.filter((name) => !declared.has(name))) {
     vm.runInThisContext(`let ${name}`);
     declared.add(name);
@@ -222,7 +257,8 @@ async function finish(run) {
   const value = await last?.value;
   await settle(run);
   for (const error of unhandled.values()) throw error;
-  if (value !== undefined && !run.stopped) console.log(Deno.inspect(value));
+  const quiet = value === undefined || value?.constructor?.name === "Timeout";
+  if (!quiet && !run.stopped) console.log(Deno.inspect(value));
 }
 
 function end(run, status, error) {
@@ -230,7 +266,11 @@ function end(run, status, error) {
   stack.splice(stack.indexOf(run), 1);
   let told = {};
   if (status === "failed") {
-    told = explain(run.stopped ? run.error : error, run);
+    try {
+      told = explain(run.stopped ? run.error : error, run);
+    } catch {
+      told = { error: "The code threw a value that cannot be shown." };
+    }
     // Nothing more of it may run, so its calls are never answered.
     run.stopped = true;
     for (const [id, call] of calls) if (call.run === run) calls.delete(id);
@@ -277,7 +317,8 @@ Deno.exit = process.exit = (code = 0) => {
 };
 Error.stackTraceLimit = 50;
 globalThis.require = modules.createRequire(folder);
-globalThis.$ms = { loop, resumed, exported, named };
+const meta = { main: true, url: `${folder}block`, dirname: Deno.cwd() };
+globalThis.$ms = { loop, resumed, exported, fresh, named, meta };
 vm.runInThisContext("const $ms = globalThis.$ms");
 send({ type: "ready" });
 

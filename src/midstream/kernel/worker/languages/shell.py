@@ -19,10 +19,11 @@ LOOP = r"""
     exec {commands}<&0 {reports}>&1 </dev/null >&2;
     _ms_nl=$(printf '\nx'); _ms_nl=${{_ms_nl%x}};
     _ms_return() {{ return "$1"; }};
-    _ms_piped() {{ _ms_pipe=${{*:2}}; return "$1"; }};
+    _ms_piped() {{ local IFS=' '; _ms_pipe=${{*:2}}; return "$1"; }};
     _ms_report() {{
-        unset _ms_code; command printf '%s\0' "$1 ${{_ms_pipe-}}"; unset _ms_pipe;
-        {state}; command umask; command printf '\0'; set +xv;
+        set -- "$1 ${{_ms_pipe-}}" "$_ms_nl"; unset _ms_code _ms_pipe _ms_nl;
+        command printf '%s\0' "$1"; {state}; command printf 'umask '; command umask;
+        command printf '\0'; _ms_nl=$2; set +xv;
     }};
     trap '{{ _ms_report "exit"; }} 2>/dev/null >&{reports}' EXIT;
     trap 'exit 130' INT;
@@ -33,11 +34,11 @@ BASH = {
     "commands": 250,
     "reports": 251,
     "state": "builtin shopt -p; builtin declare -f; builtin declare -p; builtin alias -p;"
-    " builtin set +o; command printf 'umask '",
+    " builtin set +o",
 }
-SH = {"commands": 7, "reports": 8, "state": "set; export -p; set +o; command printf 'umask '"}
+SH = {"commands": 7, "reports": 8, "state": "set; export -p; set +o"}
 SHELLS_OWN = re.compile(
-    rb"^(declare -\S+ )?(BASH(?!_ENV|_XTRACEFD)\w*|_ms_\w+|_|COMP_WORDBREAKS|DIRSTACK|EPOCH\w+"
+    rb"^(declare -\S+ )?(BASH(?!_ENV|_XTRACEFD)\w*|_|COMP_WORDBREAKS|DIRSTACK|EPOCH\w+"
     rb"|FUNCNAME|GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|S?RANDOM|SHELLOPTS)(=.*)?$",
     re.MULTILINE,
 )
@@ -52,7 +53,7 @@ class Shell:
         self.state = b""
         """Code that gives a new shell the last one's folder, variables, functions and options."""
         self.statuses = ["0"]
-        """Those of the last pipeline's commands, or the last statement's own."""
+        """The last statement's, and then those of its pipeline's commands."""
 
     def run(self, text: str, line: int, interrupts: Interrupts) -> tuple[int | None, str]:
         """Returns the statement's status and, if the shell ended, what became of its state."""
@@ -106,8 +107,10 @@ class Shell:
             text += '\n{ _ms_piped $? "${PIPESTATUS[@]}" && :; } 2>/dev/null'
         trace = "set -x; " if re.search(rb"^set -o xtrace$", self.state, re.MULTILINE) else ""
         code = (trace + "\n" * (line - 1) + text).replace("\0", "").encode(errors="replace")
-        before = " | ".join(f"_ms_return {status}" for status in self.statuses)
-        return b"%s && :; %s\n" % (before.encode(), self.evaluation(code))
+        own, *pipe = self.statuses
+        before = " | ".join(f"_ms_return {status}" for status in pipe or [own])
+        before += " || :; " if own == "0" else " && :; "  # So that `set -e` ignores it.
+        return b"unset _ms_code; " + before.encode() + self.evaluation(code) + b"\n"
 
     def evaluation(self, code: bytes) -> bytes:
         quoted = code.replace(b"'", b"'\\''").replace(b"\n", b"'\"$_ms_nl\"'")
@@ -124,8 +127,8 @@ class Shell:
                 child.exchange()
             while child.received.count(0) >= 2:
                 head, state, child.received[:] = bytes(child.received).split(b"\0", 2)
-                label, *pipe = head.decode(errors="replace").split() or [""]
-                self.state, self.statuses = state, pipe or [label]
+                self.state, self.statuses = state, head.decode(errors="replace").split() or [""]
+                label = self.statuses[0]
             # A shell that was signalled is about to end, whatever it has just reported.
             if label.isdigit() and not signalled:
                 return label
