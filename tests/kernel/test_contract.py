@@ -258,6 +258,17 @@ async def test_threads_call_side_by_side(kernel):
     assert [call.reentrant for call in run.made] == [False] * 8
 
 
+async def test_read_only_calls_overlap(kernel):
+    barrier = asyncio.Barrier(3)
+
+    async def meet(n):
+        await barrier.wait()
+        return n
+
+    run = await Run(kernel, reads=["meet"], meet=meet)("a = [meet(n) for n in (1, 2)]\na, meet(3)")
+    assert run.text == "([1, 2], 3)\n"
+
+
 async def test_a_forked_child_cannot_call_tools(kernel):
     code = """
         import multiprocessing
@@ -382,6 +393,14 @@ async def test_lines_count_from_the_start_of_the_block(kernel):
     outcome = await block.run(Source("a", "if True:\r\n    1 / 0\r\n", 7))
     await block.close()
     assert "line 8: 1 / 0" in outcome.error
+
+
+async def test_a_shell_block_runs_beside_python(kernel):
+    run = Run(kernel)
+    block = await kernel.open("shell", [], run)
+    outcomes = [await block.run(Source("a", "! false && echo $((2 + 3))")), await block.finish()]
+    await block.close()
+    assert ([outcome.status for outcome in outcomes], run.text) == (["done", "done"], "5\n")
 
 
 async def test_an_unknown_language_is_refused(kernel):

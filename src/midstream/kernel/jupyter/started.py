@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from midstream.kernel import languages
 from midstream.kernel.client import PythonKernel, connected
 from midstream.kernel.jupyter.relayed import relay_setup
 from midstream.kernel.jupyter.targets import Spec, find_spec
@@ -24,7 +25,9 @@ async def start_kernelspec(
     spec = await asyncio.to_thread(find_spec, name, writable)
     if not (sandbox.python or sandbox.launcher):
         sandbox = replace(sandbox, python=spec.python or sys.executable)
-    confinement = await confine(sandbox, workspace, limits, notify, read=spec.needs)
+    confinement = await confine(
+        sandbox, workspace, limits, notify, [*spec.needs, *languages.grants()]
+    )
     return await connected(StartedKernel(confinement, limits, spec))
 
 

@@ -73,7 +73,9 @@ def common_rules(internet: bool) -> Rules:
     families = [[Is(0, AF_UNIX)]]
     if internet:  # Name look-ups ask netlink's routing part for the machine's addresses.
         families += [[Is(0, AF_INET)], [Is(0, AF_INET6)], [Is(0, AF_NETLINK), Is(2, 0)]]
-    sockets = [*((tests, ALLOW) for tests in families), ([], DENY)]
+    # ZeroMQ, and so Jupyter, aborts if netlink is refused in any other words.
+    refusals = [([Is(0, AF_NETLINK), Is(2, 0)], _FAIL | errno.EOPNOTSUPP), ([], DENY)]
+    sockets = [*((tests, ALLOW) for tests in families), *refusals]
     return {
         **always(DENY, "add_key request_key keyctl bpf perf_event_open userfaultfd syslog setns"),
         **always(ABSENT, "io_uring_setup clone3"),  # A filter cannot see what these are asked.

@@ -36,8 +36,15 @@ async def start_plan(plan: Plan, started: list[Process]) -> Process:
         return await _start_beside_warden(plan, started)
     started.append(warden := await _start_warden(plan))
     # The warden must be asked: killed outright, it could not take the orphans with it.
-    warden.kill = warden.terminate  # type: ignore[method-assign]
+    warden.kill = lambda: _terminate(warden)  # type: ignore[method-assign]
     return warden
+
+
+def _terminate(process: Process) -> None:
+    """`Process.terminate` reaps one that has just ended, and asyncio then prints a warning."""
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGTERM)
 
 
 def kill_group(process: Process) -> None:

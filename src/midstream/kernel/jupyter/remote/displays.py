@@ -33,6 +33,7 @@ def borrow(undo: ExitStack, shell: Any, show_image: ShowImage) -> None:
         keep(undo, pyplot, "show")
         keep(undo, pyplot.Figure, "show", "savefig")
         replace(undo, figures, "SPARED", set(pyplot._pylab_helpers.Gcf.figs.values()))
+        undo.callback(lambda: [pyplot.close(left) for left in figures.open_figures()])
         figures.install(show_image)
 
     def adapt_pandas() -> None:

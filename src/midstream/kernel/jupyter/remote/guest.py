@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import os
 import re
 import signal
@@ -36,6 +37,7 @@ class Guest(Runner):
         self.present = threading.Lock()
         """Held during a visit."""
         self.signalling = threading.Lock()
+        """Keeps a visit from ending while a signal is sent, which would then hit a cell."""
         self.pipes = ExitStack()
         commands, lifeline = (self.open(folder / n, os.O_RDONLY) for n in ("commands", "lifeline"))
         frames, output = (self.open(folder / n, os.O_WRONLY) for n in ("frames", "output"))
@@ -71,6 +73,7 @@ class Guest(Runner):
                     self.obey()
             finally:
                 with self.signalling:
+                    self.blocks.clear()
                     self.enter(None)
 
     def lend_builtins(self, undo: ExitStack) -> None:
@@ -85,7 +88,7 @@ class Guest(Runner):
         os.read(self.wake, 1)
         for _ in range(FAREWELL_SIGNALS):
             with self.signalling:
-                if self.exposed:
+                if self.blocks:
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
             if self.present.acquire(timeout=0.5):
                 self.present.release()
@@ -94,7 +97,7 @@ class Guest(Runner):
             self.channel.reader = self.channel.writer = -1
             self.pipes.close()
             self.stashed.clear()
-            forget_modules()
+            release()
 
     def obey(self) -> None:
         self.obeyed += 1
@@ -110,7 +113,7 @@ class Guest(Runner):
         return {"folder": os.getcwd()}
 
     def do_run(self, block: int, statement: str, text: str, line: int) -> dict[str, Any]:
-        if MAGIC.search(text):
+        if MAGIC.search(text) and not self.blocks[block].foreign:
             try:
                 parse(text)
             except (SyntaxError, ValueError):
@@ -120,6 +123,8 @@ class Guest(Runner):
         return super().do_run(block, statement, text, line)
 
     def do_finish(self, block: int) -> dict[str, Any]:
+        if self.blocks[block].foreign:
+            return super().do_finish(block)
         cell = self.blocks[block].cell
 
         def show() -> None:
@@ -141,7 +146,12 @@ class Guest(Runner):
             super().die_if_full()
 
 
-def forget_modules() -> None:
+def release() -> None:
+    """End our shell, Deno and event loops, and forget our modules."""
+    if languages := sys.modules.get(f"{__package__}.languages.child"):
+        for child in gc.get_referrers(languages.Child):
+            if type(child) is languages.Child and not child.ended:
+                child.kill()
     for loop in getattr(sys.modules.get(f"{__package__}.awaiting"), "LOOPS", ()):
         loop.close()
     for name in [name for name in list(sys.modules) if name.partition(".")[0] == __package__]:
@@ -154,10 +164,10 @@ def arrive(folder: str, workspace: str, call_bytes: int, owned: bool) -> None:
     try:
         if owned:
             __import__("cloudpickle")  # While ours can be found, if the kernel has none.
-        Path(folder, "space").write_text(process_space())
+        Path(folder, "guest").write_text(f"{os.getpid()} {process_space()}")
         guest = Guest(Path(folder), call_bytes, owned)
     except BaseException:
-        forget_modules()
+        release()
         raise
 
 

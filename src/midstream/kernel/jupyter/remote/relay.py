@@ -63,7 +63,8 @@ class Relay(Supervisor):
         self.client.load_connection_info(connection)
         self.client.start_channels(iopub=False, stdin=False, hb=False)
 
-    def send_guest(self, owned: bool) -> None:
+    def send_guest(self, owned: bool) -> int:
+        """Returns the kernel's process id."""
         for module, text in self.modules.items():
             package, _, name = module.replace("midstream_worker", self.package).partition(".")
             (self.folder / package).mkdir(exist_ok=True)
@@ -73,8 +74,10 @@ class Relay(Supervisor):
         reply = self.execute(f"__import__('builtins').exec({ARRIVE!r}, {names!r})")
         if reply["status"] != "ok":
             self.turned_away(f"{reply.get('ename')}: {reply.get('evalue')}")
-        if (self.folder / "space").read_text() != process_space():
+        pid, space = (self.folder / "guest").read_text().split()
+        if space != process_space():
             self.turned_away("its processes cannot be seen from here")
+        return int(pid)
 
     def execute(self, code: str) -> dict[str, Any]:
         """Run code that leaves no trace in the notebook's history, and wait for its end."""
@@ -149,28 +152,33 @@ class Attacher(Relay):
         self.sent = 0
         self.wanted = threading.Event()
         self.connect(connection)
-        if self.ask("kernel_info").get("language_info", {}).get("name") != "python":
+        facts = self.survey()
+        if facts["language_info"]["name"] != "python":
             give_up("It does not run Python.")
-        usage = self.ask("usage")
-        if usage.get("hostname") != socket.gethostname():
-            self.turned_away(f"its machine is {usage.get('hostname')}")
-        self.pid: int = usage["pid"]
+        if facts.get("hostname", socket.gethostname()) != socket.gethostname():
+            self.turned_away(f"its machine is {facts['hostname']}")
+        self.pid: int = facts.get("pid", 0)
         if self.pid in lineage:
             give_up(
                 "It is the kernel that runs this program, and would wait for itself."
                 " Run Midstream from a terminal or from another notebook."
             )
 
-    def ask(self, subject: str) -> dict[str, Any]:
-        """The control channel answers even while a cell runs."""
-        self.client.control_channel.send(self.client.session.msg(f"{subject}_request"))
+    def survey(self) -> dict[str, Any]:
+        """The control channel answers even while a cell runs. Not every kernel tells its usage."""
+        control = self.client.control_channel
+        for request in ("usage_request", "kernel_info_request"):
+            control.send(self.client.session.msg(request))
+        facts: dict[str, Any] = {}
         try:
-            return dict(self.client.control_channel.get_msg(timeout=ANSWER_SECONDS)["content"])
+            while "language_info" not in facts:
+                facts.update(control.get_msg(timeout=ANSWER_SECONDS)["content"])
         except Empty:
             give_up(
                 "It does not answer. Is the notebook still running?"
                 " The cell %connect_info shows its connection file."
             )
+        return facts
 
     def fork_worker(self) -> None:
         self.worker = -1  # True, and no process of ours.
@@ -191,7 +199,7 @@ class Attacher(Relay):
 
     def take_turns(self) -> None:
         try:
-            self.send_guest(owned=False)
+            self.pid = self.send_guest(owned=False)
             while True:
                 self.check_pulse()
                 if self.wanted.wait(POLL_SECONDS):
@@ -205,7 +213,7 @@ class Attacher(Relay):
             give_up(repr(error))
 
     def check_pulse(self) -> None:
-        if not is_running(self.pid):
+        if self.pid and not is_running(self.pid):
             give_up("It has ended.")
 
     def turned_away(self, why: str) -> NoReturn:
