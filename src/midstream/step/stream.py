@@ -20,7 +20,7 @@ from midstream.models.protocol import (
 
 CHARS_PER_TOKEN = 4
 _LINGER_SECONDS = 0.1
-_DELTAS_BETWEEN_TURNS = 64
+_DELTAS_BETWEEN_TURNS = 4
 
 
 class Stream:
