@@ -144,7 +144,7 @@ async def test_stepping_asks_before_each_statement_but_not_before_ones_own(tmp_p
     async with chatting(tmp_path, model) as person:
         await person.does("/step", "Step-through is on")
         await person.does("> mine = 6 * 7; mine", "┆ 42")
-        await person.does("!echo hello", "╷ shell", "│ echo hello")
+        await person.does("!echo from $((1 + 1)) shells", "┆ from 2 shells")
         person.say("Go")
         await person.sees("? │ a = 1", "Run this?", "y yes")
         person.press("y")

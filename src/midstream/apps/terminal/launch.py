@@ -1,6 +1,7 @@
 """Opens the chat on the real terminal."""
 
 import asyncio
+import gc
 import os
 import signal
 import subprocess
@@ -20,16 +21,37 @@ from midstream.apps.terminal.app import ChatApp
 from midstream.apps.terminal.session import Session
 
 _QUICK_ESCAPE_MS = 25
+_SWEEP_SECONDS = 60
 
 
 class _OnTerminal(ChatApp):
     def on_mount(self) -> None:
         self.begin_capture_print(self)
+        self.app_resume_signal.subscribe(self, lambda _: self.refresh(layout=True))
+        self._swept_at = 0.0
+        self.set_interval(_SWEEP_SECONDS, self._sweep)
+        gc.freeze()
+        gc.set_threshold(*gc.get_threshold()[:2], 2)  # often, so that each is short
+        gc.callbacks.append(_spare_survivors)
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self.exit)
 
     def on_print(self, event: events.Print) -> None:
         self.session.printed(event.text)
+
+    def _sweep(self) -> None:
+        """Collect among the spared objects too, once after a task, when it delays nobody."""
+        mark = self.session.meter.seconds
+        if mark != self._swept_at and not (self.session.busy or self.prompt.text):
+            self._swept_at = mark
+            gc.unfreeze()
+            gc.collect()
+
+
+def _spare_survivors(phase: str, info: dict[str, int]) -> None:
+    """A full collection over the SDKs and a long transcript would hold up a key for 0.2 s."""
+    if phase == "stop" and info["generation"] == 2:
+        gc.freeze()
 
 
 def open_chat(settings: Settings) -> int:

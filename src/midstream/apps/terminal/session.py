@@ -109,7 +109,7 @@ class Session:
         async for event in self.conversation.send(attached.text, attached.images):
             while isinstance(event, e.StepStarted) and attached.warnings:
                 self._show(
-                    self.transcript, self.meter, e.Notice(attached.warnings.pop(), "warning")
+                    self.transcript, self.meter, e.Notice(attached.warnings.pop(0), "warning")
                 )
 
     async def execute(self, language: Language, code: str) -> None:
