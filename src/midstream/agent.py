@@ -37,6 +37,7 @@ class Agent:
         description: What its caller is told it is for.
         instructions: Added to the system prompt.
         tools: Tools, roles and MCP servers. A plain function is taken as a tool with effects.
+        toolbox: A folder of Python functions that call the tools, and run in the sandbox.
         protocol: `"fence"` or `"native"`. By default, the one that suits the model.
         output: A type that the answer is validated as.
         workspace: The folder that code may change. By default, the current one.
@@ -58,6 +59,7 @@ class Agent:
         description: str = "",
         instructions: str = "",
         tools: "Iterable[Tool | Agent | McpServer | Callable[..., Any]]" = (),
+        toolbox: str | os.PathLike[str] | None = None,
         protocol: Literal["fence", "native"] | None = None,
         output: Any = None,
         workspace: str | os.PathLike[str] | None = None,
@@ -78,12 +80,15 @@ class Agent:
             )
         if not (model is None or isinstance(model, str | Model)):
             raise MidstreamError(f"A model is a name or has a stream() method; {model!r} is not.")
+        if toolbox is not None and not code:
+            raise MidstreamError("A toolbox runs as code, so an agent without code cannot use one.")
         self.model = load_model(model) if isinstance(model, str) else model
         self.name, self.description, self.instructions = name, description, instructions
         self.tools = [each if isinstance(each, _KINDS) else Tool(each) for each in tools]
         """A list, so that a role can be given itself, or its caller, afterwards."""
         self.protocol, self.output, self.kernel, self.code = protocol, output, kernel, code
         self.workspace = None if workspace is None else Path(workspace).expanduser().resolve()
+        self.toolbox = None if toolbox is None else Path(toolbox).expanduser().absolute()
         self.sandbox, self.limits = sandbox, limits or Limits()
         self.ask = (ask,) if isinstance(ask, str) else tuple(ask)
         self.approve, self.log = approve, log

@@ -44,6 +44,9 @@ class Settings:
         list[Path] | None, _flag("Use each Tool and Agent at the file's top level.", "FILE.py")
     ] = None
     mcp: Annotated[list[Path] | None, _flag("Use the MCP servers in the file.", "FILE.json")] = None
+    toolbox: Annotated[
+        Path | None, _flag("Use the folder's functions, which call tools from the sandbox.", "DIR")
+    ] = None
     ask: Annotated[
         list[str] | None, _flag("Ask before calling a tool whose name matches.", "PATTERN")
     ] = None

@@ -42,6 +42,7 @@ def set_up(flags: Settings) -> Setup:
     agent = (planner if settings.plan else Agent)(
         load_model(name, base_url=settings.base_url),
         tools=_with_roles(members, roles, limits),
+        toolbox=settings.toolbox,
         instructions=settings.instructions or "",
         protocol=settings.protocol,
         workspace=settings.workspace or _usual_workspace(settings),

@@ -15,7 +15,7 @@ from midstream.conversation.loop import Loop
 from midstream.conversation.place import Place
 from midstream.conversation.prompt import describe_variables, system_prompt
 from midstream.conversation.result import Result
-from midstream.events import Event, TaskEnded, TaskStarted
+from midstream.events import Event, Notice, TaskEnded, TaskStarted
 from midstream.kernel.jupyter import connection_file, is_jupyter
 from midstream.kernel.protocol import Binding
 from midstream.messages import Image, Message
@@ -23,7 +23,9 @@ from midstream.models.protocol import Model
 from midstream.step.builtins import EDIT_FILE, FINAL_ANSWER, RUN_CODE, final_answer_tool
 from midstream.step.scope import Memory, ProtocolName, RoleTool, Scope, caller
 from midstream.tools.approval import Approve, ask
+from midstream.tools.names import identifiers
 from midstream.tools.tool import Tool
+from midstream.tools.toolbox import Function, hidden_by, usable
 from midstream.tools.toolset import ToolSet
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ class Commons:
     ask: list[str]
     before_effects: Callable[[], Coroutine[Any, Any, None]]
     mcp_tools: Mapping["Agent", Sequence[Tool]]
+    toolboxes: Mapping["Agent", Sequence[Function]]
 
 
 class Actor:
@@ -77,14 +80,20 @@ class Actor:
         self._typed = None if agent.output is None else self._final_answer
 
         functions = [each for each in agent.tools if isinstance(each, Tool)]
+        functions += [*map(self._as_tool, roles(agent)), *commons.mcp_tools.get(agent, ())]
+        names = identifiers(each.name for each in functions).values()
+        toolbox = usable(commons.toolboxes.get(agent, ()), names, self._warn)
         self.tools = ToolSet(
-            [*functions, *map(self._as_tool, roles(agent)), *commons.mcp_tools.get(agent, ())],
+            [*functions, *toolbox],
             reserved=(FINAL_ANSWER, RUN_CODE.name),
         )
         self.scope = self._make_scope()
         specs = self.scope.offered.specs() if self.scope.protocol == "native" else ()
+        hidden = hidden_by(toolbox) & {*names}
+        shown = [tool for tool in self.tools if self.tools.alias(tool) not in hidden]
+        specs = tuple(spec for spec in specs if spec.name not in hidden)
         self.history = History(
-            system_prompt(self.scope, list(self.tools), self._typed, agent.instructions),
+            system_prompt(self.scope, shown, self._typed, agent.instructions),
             # A text answer is better written as a reply, which streams.
             tuple(spec for spec in specs if self._typed or spec.name != FINAL_ANSWER),
             self.emit,
@@ -115,6 +124,9 @@ class Actor:
     def fresh_scope(self) -> Scope:
         return replace(self.scope, memory=Memory())
 
+    def _warn(self, text: str) -> None:
+        self.emit(Notice(text, "warning"))
+
     def _make_scope(self) -> Scope:
         agent, commons = self._agent, self._commons
         default: ProtocolName = getattr(self.model, "protocol", "fence")
@@ -142,6 +154,7 @@ class Actor:
                 tuple(tools.keywords(tool)),
                 tools.stub(tool),
                 overlaps=tool.read_only and not self._needs_approval(tool),
+                file=(tool.file.name, tool.file.text) if isinstance(tool, Function) else None,
             )
             for tool in tools
         ]

@@ -28,6 +28,7 @@ from midstream.step.scope import new_id
 from midstream.store.log import Journal, Log
 from midstream.tools.approval import Approve
 from midstream.tools.tool import Tool
+from midstream.tools.toolbox import read_toolbox
 
 if TYPE_CHECKING:
     from midstream.agent import Agent
@@ -122,7 +123,7 @@ class Conversation:
 
     @property
     def tools(self) -> tuple[Tool, ...]:
-        """The agent's tools, with its roles and those of its MCP servers."""
+        """The agent's tools, with its roles, its toolbox and those of its MCP servers."""
         return tuple(self._actor.tools)
 
     @property
@@ -144,6 +145,11 @@ class Conversation:
 
     async def _open(self, stack: AsyncExitStack) -> None:
         agent, place = self._agent, self._place
+        toolboxes = {
+            each: read_toolbox(each.toolbox, each.workspace or place.workspace)
+            for each in family(agent)
+            if each.toolbox
+        }
         if journal := open_journal(place.workspace, agent.log, self._resume):
             stack.callback(self._close_journal, journal)
         self._journal, self.id = journal, journal.id if journal else new_id()
@@ -156,7 +162,9 @@ class Conversation:
         if any(each.code for each in family(agent)):
             await place.start(self._emit)
         servers = await connect_servers(agent, stack, lambda t: self._emit(Notice(t, "warning")))
-        commons = Commons(self._emit, self._approve, self.ask, self._keeper.before_effects, servers)
+        commons = Commons(
+            self._emit, self._approve, self.ask, self._keeper.before_effects, servers, toolboxes
+        )
         self._opened = Actor(agent, self._model, place, commons, past.messages)
         if journal and self._resume:
             await restore(past, journal, None if place.notebook else place.kernel, self._opened)

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
+from zlib import crc32
 
 from midstream.errors import MidstreamError
 from midstream.kernel import languages, recovery
@@ -84,8 +85,8 @@ class PythonKernel:
         if not block.death:
             self._blocks[block.id] = block
             self._languages.add(language)
-            tools = [asdict(item) for item in bindings]
-            self._link.send("open", block=block.id, bindings=tools, **foreign)
+            tools = [item for item in bindings if not (foreign and item.file)]
+            self._link.send("open", block=block.id, **_described(tools), **foreign)
         return block
 
     async def checkpoint(self) -> None:
@@ -297,6 +298,16 @@ class PythonKernel:
                 return Outcome("died", cause, recovery=recovery.from_saved(when, lost, obstacle))
         self._saved, self._saved_state = Saved(b"", {}), 0
         return Outcome("died", cause, recovery=recovery.NOTHING)
+
+
+def _described(bindings: Sequence[Binding]) -> dict[str, Any]:
+    """Each toolbox file is sent once, under a name that tells it from another of the same."""
+    files = dict.fromkeys(item.file for item in bindings if item.file)
+    names = {file: f"<toolbox {crc32(file[1].encode()):08x} {file[0]}>" for file in files}
+    return {
+        "bindings": [asdict(item) | {"file": item.file and names[item.file]} for item in bindings],
+        "toolbox": {name: text for (_, text), name in names.items()},
+    }
 
 
 def is_inside(path: str) -> bool:

@@ -10,7 +10,7 @@ from midstream.reply.pieces import Language
 
 @dataclass(frozen=True, slots=True)
 class Binding:
-    """A host function as the code sees it."""
+    """A host function, or a toolbox's, as the code sees it."""
 
     name: str
     """A Python identifier."""
@@ -19,6 +19,8 @@ class Binding:
     doc: str = ""
     overlaps: bool = False
     """Whether a call may start early: it is read-only and needs no approval."""
+    file: tuple[str, str] | None = None
+    """For a toolbox function, which runs in the kernel: the name and text of its file."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,10 @@
 import asyncio
 from dataclasses import dataclass
 
-from midstream.events import CallRefused
+from midstream.events import CallRefused, CodeWritten
+from midstream.reply.pieces import Place, Statement
 from midstream.step import feedback
+from midstream.step.block import BlockRun
 from midstream.step.builtins import Answered
 from midstream.step.calls import Calls, Cancelled, Denied, describe
 from midstream.step.draft import Direct
@@ -13,6 +15,7 @@ from midstream.step.scope import RoleTool, Scope
 from midstream.step.timer import Timer
 from midstream.tools.invoke import Refusal
 from midstream.tools.repair import Ready, Refused
+from midstream.tools.toolbox import Function
 
 _SIDE_BY_SIDE = 16
 
@@ -33,6 +36,7 @@ class DirectCalls:
         self._scope, self._reports = scope, reports
         self._pending: list[asyncio.Task[_Ended]] = []
         self._calls: set[Calls] = set()
+        self._block: BlockRun | None = None
         self._slots = asyncio.Semaphore(_SIDE_BY_SIDE)
         self._stop: Stop | None = None
         self._interrupted = False
@@ -66,6 +70,8 @@ class DirectCalls:
         self._interrupted = True
         for calls in self._calls:
             calls.cancel()
+        if self._block:
+            self._block.interrupt()
 
     def _overlaps(self, member: Ready) -> bool:
         tool = member.tool
@@ -79,6 +85,8 @@ class DirectCalls:
         async with self._slots:
             if self._interrupted:
                 return _Ended(Report(feedback.NOT_REACHED, call_id, failed=True))
+            if isinstance(member.tool, Function):
+                return await self._run_in_kernel(call_id, member.tool.statement(member.arguments))
             calls, seconds = Calls(self._scope), self._scope.limits.timeout
             calls.timer = timer = Timer(seconds, calls.cancel)
             self._calls.add(calls)
@@ -104,3 +112,15 @@ class DirectCalls:
                 self._calls.discard(calls)
         text = result.value if isinstance(result.value, str) and result.value else result.text
         return _Ended(Report(await feedback.shorten(text, self._scope), call_id, result.images))
+
+    async def _run_in_kernel(self, call_id: str, code: str) -> _Ended:
+        """A toolbox function is a block of one statement, whose output does not cut the reply."""
+        self._block = block = BlockRun(self._scope, "python", call_id, lambda: None)
+        try:
+            self._scope.emit(CodeWritten(block.id, code))
+            block.queue(Statement(code, 1, Place(0)))
+            stop = await block.run_next() or await block.finish()
+        finally:
+            self._block = None
+            report = await block.close()
+        return _Ended(report, None if stop and stop.ending == "output" else stop)

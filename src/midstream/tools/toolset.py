@@ -9,6 +9,7 @@ from midstream.tools import stubs
 from midstream.tools.names import fold, identifiers
 from midstream.tools.schema import top_shape
 from midstream.tools.tool import Tool, innermost
+from midstream.tools.toolbox import Function
 
 
 class ToolSet:
@@ -66,7 +67,7 @@ class ToolSet:
 
     def stub(self, tool: Tool) -> str:
         """The tool as a typed Python function, for the prompt."""
-        return stubs.stub(tool, self.alias(tool))
+        return tool.stub if isinstance(tool, Function) else stubs.stub(tool, self.alias(tool))
 
 
 def _offered(schema: dict[str, Any]) -> dict[str, Any]:
@@ -78,6 +79,8 @@ def _offered(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _origin(tool: Tool) -> str:
+    if isinstance(tool, Function):
+        return f"{tool.name} (the toolbox's {tool.place})"
     function = innermost(tool.function)
     if code := getattr(function, "__code__", None):
         return f"{function.__qualname__} ({code.co_filename}:{code.co_firstlineno})"

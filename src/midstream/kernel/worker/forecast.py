@@ -11,10 +11,15 @@ import operator
 from collections.abc import Iterator
 from typing import Any, Callable
 
+from . import toolbox
 from . import values as plain
 from .values import OPAQUE, PART, UNKNOWN, Copier, Snapshot, Stop
 
 CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, 115: str, 114: repr, 97: ascii}
+
+
+class Returned(Exception):
+    """A toolbox function has returned its argument."""
 
 
 class Forecast:
@@ -28,6 +33,8 @@ class Forecast:
         self.snapshot, self.tools, self.call, self.steps = snapshot, tools, call, steps
         self.copier = Copier()
         self.scopes: list[dict[str, Any]] = [{}]
+        self.file: toolbox.File | None = None
+        """The toolbox file whose function it is in."""
         self.blurred: dict[int, Any] = {}
         """Containers that were changed in an unknown way, by id."""
         self.blind = False
@@ -73,6 +80,8 @@ class Forecast:
                 for item in self.iterate(node.iter):
                     self.assign(node.target, item)
                     self.execute_all(node.body)
+            elif isinstance(node, ast.Return):
+                raise Returned(node.value and self.evaluate(node.value))
             elif not isinstance(node, ast.Pass):
                 raise Stop
 
@@ -225,6 +234,12 @@ class Forecast:
         if isinstance(node.func, ast.Attribute) and not self.is_in_a_module(node.func):
             return self.call_method(self.evaluate(node.func.value), node.func.attr, node)
         name = self.function(node.func)
+        if self.file and isinstance(node.func, ast.Name) and not name:
+            if any(node.func.id in scope for scope in self.scopes):
+                raise Stop
+            return self.follow(
+                self.file, node.func.id, self.evaluate_all(node.args), self.keywords(node)
+            )
         if not name:
             if isinstance(node.func, (ast.Name, ast.Attribute)):  # Its arguments come first.
                 self.arguments(node, consumes=False)
@@ -235,6 +250,8 @@ class Forecast:
 
     def call_function(self, name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
         if name in self.tools:
+            if file := self.tools[name].binding["file"]:
+                return self.follow(toolbox.FILES[file], name, args, keywords)
             if self.all_known([args, keywords]):
                 return self.call(name, args, keywords)
             self.blind = True
@@ -247,6 +264,33 @@ class Forecast:
             self.spend(0 if name == "len" else sum(map(len, args)))
             return getattr(builtins, name)(*args, **keywords)
         return self.apply(name, getattr(builtins, name), args, **keywords)
+
+    def follow(
+        self, file: toolbox.File, name: str, args: list[Any], keywords: dict[str, Any]
+    ) -> Any:
+        """Go through a toolbox function as if it were written here. One that has not run stops."""
+        from inspect import signature
+
+        if file.namespace[name] is toolbox.as_data:
+            if self.is_known(args[0]) and type(args[0]) is not str:
+                return args[0]
+            return self.apply("", toolbox.as_data, args) if args[0] is not PART else PART
+        definition = file.definitions[name]
+        bound = signature(file.namespace[name]).bind(*args, **keywords)
+        given = dict(bound.arguments)
+        bound.apply_defaults()
+        defaults = {k: self.copier.copy(v) for k, v in bound.arguments.items() if k not in given}
+        outer = self.file, self.snapshot, self.scopes
+        self.file, self.scopes = file, [given | defaults]
+        self.snapshot = Snapshot(file.namespace, ast.Pass())
+        self.spend(len(file.namespace) // 4)
+        try:
+            self.execute_all(definition.body)
+        except Returned as returned:
+            return returned.args[0]
+        finally:
+            self.file, self.snapshot, self.scopes = outer
+        return None
 
     def call_method(self, owner: Any, name: str, node: ast.Call) -> Any:
         if name not in plain.READERS and name not in plain.MUTATORS:

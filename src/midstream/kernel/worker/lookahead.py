@@ -40,7 +40,8 @@ class LookAhead:
         self, channel: Channel, block: int, namespace: dict[str, Any], tools: dict[str, Any]
     ) -> None:
         self.channel, self.block, self.namespace = channel, block, namespace
-        self.tools = {name: tool for name, tool in tools.items() if tool.binding["overlaps"]}
+        self.tools = {k: v for k, v in tools.items() if v.binding["overlaps"] or v.binding["file"]}
+        """What a forecast looks through: calls that may start early, and toolbox functions."""
         self.queue: dict[str, str] = {}
         """The text of the running statement and of those after it, by id."""
         self.trees: dict[str, Module] = {}

@@ -18,6 +18,10 @@ EXCEPTIONS: dict[tuple[str, ...], type[Exception]] = {}
 
 def make(binding: dict[str, Any], call: Caller, block: int | None) -> Callable[..., Any]:
     def proxy(*args: Any, **keywords: Any) -> Any:
+        if binding.get("file"):
+            from .toolbox import function
+
+            return function(binding)(*args, **keywords)
         return call(binding["name"], bind(binding, args, keywords), block)
 
     names = [name for name in binding["parameters"] if name.isidentifier() and not iskeyword(name)]

@@ -87,7 +87,13 @@ class Runner:
         if request is not None and result is not None:
             self.channel.send(type="reply", request=request, **result)
 
-    def do_open(self, block: int, bindings: list[dict[str, Any]], **foreign: Any) -> None:
+    def do_open(
+        self, block: int, bindings: list[dict[str, Any]], toolbox: dict[str, str], **foreign: Any
+    ) -> None:
+        if toolbox:
+            from .toolbox import receive
+
+            receive(toolbox, self.builtins)
         opened = self.blocks[block] = Block(block)
         opened.tools = {item["name"]: proxies.make(item, self.call, block) for item in bindings}
         if foreign:

@@ -67,7 +67,9 @@ def frames(error: BaseException, current: str, own_only: bool = False) -> list[s
 
 def place(path: str, line: int, function: str, current: str) -> str:
     where = f"line {line}"
-    if path != current:
+    if path.startswith("<toolbox "):
+        where += f" of the toolbox's {path[:-1].split(' ', 2)[2]}"
+    elif path != current:
         where += " of " + ("an earlier block" if path in SOURCES else path[len(WORKSPACE) + 1 :])
     if not function.startswith("<"):
         where += f", in {function}"
