@@ -97,6 +97,7 @@ def serve(settings: Settings, options: Options) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again when it is done
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         gc.freeze()  # so that no collection stalls the streams to walk what was imported
+        gc.set_threshold(10_000)
         server.run([server.listener])
 
 

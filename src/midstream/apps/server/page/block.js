@@ -67,6 +67,11 @@ export class Block {
   close() {
     const left = this.#lines.filter(({ state, text }) => !state && /^\s*[^\s#]/.test(text));
     this.#mark(left, "skipped", "not run");
+    for (const { lines } of this.#statements.values()) {
+      // Only a killed server leaves a statement without its end.
+      if (lines[0]?.state === "running") this.#mark(lines, "interrupted", "outcome unknown");
+      if (lines[0]?.state === "queued") this.#mark(lines, "skipped", "not run");
+    }
   }
 
   draw() {

@@ -46,7 +46,7 @@ export class Speaker {
 
   task_ended(event) {
     const { status, answer, detail, usage, time, roles } = event;
-    if (this.#body !== this.element) this.step_ended(event); // the server was killed
+    this.abandon();
     if (status === "answered" && this.#ending === "answer") {
       const shown = typeof answer === "string" ? markdown(answer) : [make("pre", text(answer))];
       this.element.append(make("div.prose.answer", ...shown));
@@ -59,6 +59,14 @@ export class Speaker {
     const parts = [duration(time - this.#began), `${count(usage.input_tokens)} tokens in, ${count(usage.output_tokens)} out`];
     if (usage.cost !== null) parts.push(`${about}$${usage.cost.toFixed(4)}`);
     this.element.append(make("p.totals", parts.join(" · ")));
+  }
+
+  /** Ends what a killed server left open. */
+  abandon() {
+    if (this.#body !== this.element) this.step_ended({ time: this.#timeline.latest });
+    for (const [id, { element }] of this.calls) {
+      if (element.matches(".running")) this.call_ended({ id, status: "interrupted" });
+    }
   }
 
   step_started(event) {

@@ -14,12 +14,18 @@ export class Timeline {
   #began;
   #ended;
   #now;
+  #tick;
 
   /** `now` gives the server's time. */
   constructor({ number, time }, now) {
     [this.#number, this.#began, this.#now] = [number, time, now];
     this.element = make("details.timeline", this.#heading, this.#chart);
     this.begin("waiting", "Model", "waiting", time, "Waiting for the first token");
+  }
+
+  /** The last moment that anything began or ended. */
+  get latest() {
+    return [...this.#spans.values()].reduce((time, span) => Math.max(time, span.end ?? span.start), 0);
   }
 
   /** The model wrote something. */
@@ -74,8 +80,8 @@ export class Timeline {
     );
     this.#chart.replaceChildren(...rows);
     if (!this.#ended && this.element.isConnected) {
-      clearTimeout(this.tick);
-      this.tick = setTimeout(() => redraw(this), TICK_MS);
+      clearTimeout(this.#tick);
+      this.#tick = setTimeout(() => redraw(this), TICK_MS);
     }
   }
 }

@@ -34,6 +34,8 @@ export class Transcript {
       this.#speakers.delete(parent);
       if (parent) return;
       this.running = false;
+      this.#speakers.forEach((role) => role.abandon());
+      this.#speakers.clear();
       [...this.#cards.keys()].forEach((id) => this.#dismiss(id));
     }
   }

@@ -1,0 +1,268 @@
+"""Loads `midstream serve` on loopback: lost events, added delay and memory. Linux only.
+
+    python -m benchmarks.serve [--conversations 100] [--rate 50] [--seconds 20]
+    python -m benchmarks.serve --long-tool 180
+
+The model, the server and the clients are three processes. The replies are constructed: half prose
+and half code, with a statement every 20 tokens, run in real kernels. Each token carries its number
+and the time when the model sent it. The baseline is the same clients reading the model directly.
+"""
+
+import argparse
+import asyncio
+import functools
+import json
+import multiprocessing
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import uvloop
+
+from tests.support.loopback import Loopback, Raw
+
+TOKEN = "benchmark"
+LINE_TOKENS, SECTION_LINES = 20, 5
+RAMP_SECONDS = 4
+STAMP = re.compile(r"(\d+)@(\d+\.\d+);")
+TOOLS = '''
+import time
+from midstream import tool
+
+@tool
+def slow(seconds: float) -> str:
+    """Takes a long time."""
+    time.sleep(seconds)
+    return "finished"
+'''
+
+
+def chunk(delta, finish=None):
+    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+    body = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "toy"}
+    return f"data: {json.dumps(body | {'choices': [choice]})}\n\n".encode()
+
+
+class Stamped:
+    """A token whose bytes are made as it is sent."""
+
+    def __init__(self, text):
+        self.template = chunk({"content": text})
+
+    def __len__(self):
+        return len(self.template % 0)
+
+    def __bytes__(self):
+        return self.template % time.monotonic()
+
+
+@functools.cache
+def stamped_reply(tokens):
+    steps, section = [], LINE_TOKENS * SECTION_LINES
+    for number in range(tokens):
+        is_code = number // section % 2
+        before = after = ""
+        if number % LINE_TOKENS == 0:
+            before = 'x = "' if is_code else "Some prose "
+        if (number + 1) % LINE_TOKENS == 0 or number + 1 == tokens:
+            after = '"\n' if is_code else "\n"
+        if is_code and number % section == 0:
+            before = f"```python\n{before}"
+        if is_code and ((number + 1) % section == 0 or number + 1 == tokens):
+            after += "```\n"
+        steps.append(Raw(Stamped(f"{before}{number}@%014.5f; {after}")))
+    return [*steps, Raw(chunk({}, "stop") + b"data: [DONE]\n\n")]
+
+
+def reply(exchange):
+    match exchange.body["messages"][-1]["content"].splitlines()[-1].split():
+        case ["stream", tokens]:
+            return stamped_reply(int(tokens))
+        case ["warm"]:
+            return "```python\nx = 0\nfinal_answer(x)\n```\n"
+        case ["wait", seconds]:
+            return f"```python\nfinal_answer(slow({seconds}))\n```\n"
+    return "Done."
+
+
+def play_model(pipe, rate):
+    with Loopback(default=reply, rate=rate) as model:
+        pipe.send(model.url)
+        pipe.recv()
+
+
+@contextmanager
+def started(conversations, rate=50):
+    """Gives the server's process, its port, and the model's port."""
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=play_model, args=[theirs, rate], daemon=True).start()
+    url = ours.recv()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "tools.py").write_text(TOOLS)
+        command = [sys.executable, "-m", "midstream", "serve", "--port", "0", "-w", folder]
+        command += ["-m", "openai-chat:toy", "--base-url", url, "--tools", f"{folder}/tools.py"]
+        command += ["--max-runs", str(conversations), "--timeout", "3600"]
+        env = os.environ | {"MIDSTREAM_HOME": f"{folder}/home", "MIDSTREAM_TOKEN": TOKEN}
+        with subprocess.Popen(
+            command, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
+        ) as server:
+            try:
+                yield psutil.Process(server.pid), port_of(server.stdout.readline()), port_of(url)
+            finally:
+                server.terminate()
+
+
+def port_of(url):
+    return int(re.search(r"127\.0\.0\.1:(\d+)", url)[1])
+
+
+async def post(port, path, body, *, headers="", delay=0, seconds=None):
+    """What came, and when. It is parsed later, so that the clients take little from the server."""
+    await asyncio.sleep(delay)
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    data = json.dumps(body)
+    writer.write(
+        f"POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {TOKEN}\r\n{headers}"
+        f"content-length: {len(data)}\r\n\r\n{data}".encode()
+    )
+    pieces = []
+    try:
+        async with asyncio.timeout(seconds or 3600):
+            while piece := await reader.read(2**16):
+                pieces.append((time.monotonic(), piece))
+                if piece.endswith((b"0\r\n\r\n", b'"}')):  # a stream's end, or a refusal's
+                    break
+    except TimeoutError:
+        pass
+    writer.transport.abort()
+    return pieces
+
+
+def run(port, thread, task, **options):
+    messages = [{"id": task, "role": "user", "content": task}]
+    return post(port, "/agui", {"threadId": thread, "runId": task, "messages": messages}, **options)
+
+
+def lines(pieces):
+    rest = b""
+    for arrived, piece in pieces:
+        *whole, rest = (rest + piece).split(b"\n")
+        yield from ((arrived, line.decode()) for line in whole)
+
+
+def events(pieces):
+    found = ((at, line) for at, line in lines(pieces) if line.startswith("data: {"))
+    return [(arrived, json.loads(line.removeprefix("data: "))) for arrived, line in found]
+
+
+def ids(pieces):
+    found = (line.removeprefix("id: ") for _, line in lines(pieces) if line.startswith("id: "))
+    return [tuple(map(int, each.split("."))) for each in found]
+
+
+def stamps(pieces):
+    """Each token's number, and its delay."""
+    text = ""
+    for arrived, event in events(pieces):
+        if choices := event.get("choices"):
+            text += choices[0]["delta"].get("content") or ""
+        text += event.get("delta", "")
+        yield from ((int(number), arrived - float(sent)) for number, sent in STAMP.findall(text))
+        text = text.rpartition(";")[2]
+
+
+def delays(streams):
+    """The median, the 99th percentile and the worst, in milliseconds."""
+    every = [1000 * delay for pieces in streams for _, delay in stamps(pieces)]
+    return statistics.median(every), statistics.quantiles(every, n=100)[-1], max(every)
+
+
+def megabytes(processes):
+    return sum(each.memory_full_info().pss for each in processes) / 1e6
+
+
+async def load(count, rate, seconds):
+    tokens, ramp = int(rate * seconds), RAMP_SECONDS / count
+    task = f"stream {tokens}"
+    with started(count, rate) as (server, port, model):
+        asked = {"model": "toy", "stream": True, "messages": [{"role": "user", "content": task}]}
+        direct = await asyncio.gather(
+            *(post(model, "/v1/chat/completions", asked, delay=n * ramp) for n in range(count))
+        )
+        began = time.monotonic()
+        await asyncio.gather(*(run(port, f"c{n}", "warm") for n in range(count)))
+        print(f"Started {count} kernels in {time.monotonic() - began:.1f} s")
+        await asyncio.sleep(2)
+        cpu = sum(server.cpu_times()[:2])
+        served = await asyncio.gather(
+            *(run(port, f"c{n}", task, delay=n * ramp) for n in range(count))
+        )
+        cpu = sum(server.cpu_times()[:2]) - cpu
+        await asyncio.sleep(2)  # for the variables to be saved
+        own, kernels = megabytes([server]), megabytes(server.children(recursive=True))
+
+    whole = sum(
+        [number for number, _ in stamps(pieces)] == list(range(tokens))
+        and ids(pieces) == sorted(set(ids(pieces)))
+        and events(pieces)[-1][1]["type"] == "RUN_FINISHED"
+        for pieces in served
+    )
+    ended = [e["value"] for p in served for _, e in events(p) if "ement_ended" in e.get("name", "")]
+    base, ours, memory = delays(direct), delays(served), (own + kernels) / count
+    print(f"{count} conversations, {tokens} tokens each at {rate:g} a second")
+    print(f"Statements run: {sum(each['status'] == 'done' for each in ended)} of {len(ended)}")
+    print(f"Streams whole and in order: {whole} of {count}")
+    for name, (median, high, worst) in {"direct": base, "served": ours}.items():
+        print(f"Delay, {name}: median {median:.1f} ms, p99 {high:.1f} ms, worst {worst:.1f} ms")
+    print(f"Added at p99: {ours[1] - base[1]:.1f} ms")
+    print(f"Server CPU: {1e6 * cpu / (count * tokens):.0f} us a token")
+    print(f"PSS: {memory:.1f} MB a conversation (server {own:.0f} MB, kernels {kernels:.0f} MB)")
+    return whole == count and ours[1] - base[1] < 100 and memory < 30
+
+
+async def long_tool(seconds):
+    """The client drops after a third of the call, stays away for a third, and comes back."""
+    task = f"wait {seconds}"
+    with started(1) as (_, port, _):
+        await run(port, "long", "warm")
+        first = await run(port, "long", task, seconds=seconds / 3)
+        header = "last-event-id: {}.{}\r\n".format(*ids(first)[-1])
+        second = await run(port, "long", task, headers=header, delay=seconds / 3)
+        replayed = await run(port, "long", task)
+    seen = [event for _, event in events(first) + events(second)]
+    beats = sum(line.startswith(":") for _, line in lines(first + second))
+    exact = seen == [event for _, event in events(replayed)]
+    print(f"A {seconds:g} s call ended in {seen[-1]['type']}, with {seen[-1].get('result')!r}")
+    print(
+        f"Events: {len(ids(first))} before the drop, {len(ids(second))} after; {beats} heartbeats"
+    )
+    print(f"Together they are exactly the logged run: {exact}")
+    return exact and seen[-1].get("result") == "finished"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--conversations", type=int, default=100)
+    parser.add_argument("--rate", type=float, default=50, help="tokens a second, in each")
+    parser.add_argument("--seconds", type=float, default=20, help="of each reply")
+    parser.add_argument("--long-tool", type=float, metavar="SECONDS", help="run this check instead")
+    options = parser.parse_args()
+    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # the load shares the server's cores
+    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
+    if options.long_tool:
+        held = asyncio.run(long_tool(options.long_tool))
+    else:
+        held = asyncio.run(load(options.conversations, options.rate, options.seconds))
+    print("The targets hold." if held else "A target is missed.")
+    sys.exit(not held)
+
+
+if __name__ == "__main__":
+    main()
