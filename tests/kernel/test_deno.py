@@ -169,6 +169,18 @@ async def test_a_tools_error_is_an_exception(kernel):
         assert not run.text
 
 
+async def test_an_error_that_is_not_caught_stops_the_calls_that_wait(kernel):
+    def write(n):
+        if n == 2:
+            raise Raise(["OSError"], "full")
+
+    for join, made in (("all", [1, 2]), ("allSettled", [1, 2, 3])):
+        run = await Block(kernel, JS, write=write)(
+            f"await Promise.{join}([1, 2, 3].map((n) => write(n)))"
+        )
+        assert [call.arguments["n"] for call in run.started] == made
+
+
 async def test_reads_overlap_and_effects_keep_their_order(kernel):
     log, barrier = [], asyncio.Barrier(2)
 

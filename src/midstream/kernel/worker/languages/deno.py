@@ -125,6 +125,8 @@ class Statement:
         self.queued: deque[dict[str, Any]] = deque()
         self.reading: dict[int, Call] = {}
         self.stopped = self.halted = False
+        self.unheard = 0
+        """Errors that Deno has yet to act on. One may end the statement, so no call starts."""
 
     def run(self, **command: object) -> dict[str, Any]:
         deno = self.deno
@@ -145,9 +147,12 @@ class Statement:
             if ended or not inbox:
                 deno.exchange(channel.reader)
             while inbox:
-                if (message := inbox.popleft())["type"] != "call":
+                if (message := inbox.popleft())["type"] == "ended":
                     return {name: message[name] for name in ("status", "error", "shapes")}
-                self.queued.append(message)
+                if message["type"] == "heard":
+                    self.unheard -= 1
+                else:
+                    self.queued.append(message)
             if ended:
                 return self.mourn()
             channel.poll()
@@ -175,7 +180,7 @@ class Statement:
         for id, call in list(self.reading.items()):
             if call.answer:
                 self.answer(id, self.reading.pop(id).answer)
-        while self.queued and not self.interrupts.at:
+        while self.queued and not (self.unheard or self.interrupts.at):
             id, name, arguments = (self.queued[0][key] for key in ("id", "name", "arguments"))
             overlaps = self.foreign.bindings.get(name, {}).get("overlaps")
             if len(self.reading) >= (MAX_IN_FLIGHT if overlaps else 1):
@@ -187,7 +192,7 @@ class Statement:
                 else:
                     self.answer(id, self.runner.ask(self.block, name, arguments, True))
                     self.interrupts.listen()
-                    return  # Deno hears of each result before the next effect begins.
+                    return  # Send this result before the next call blocks.
             except ValueError as error:  # It is too large.
                 self.answer(id, {"kinds": ["RangeError"], "message": str(error)})
 
@@ -206,4 +211,5 @@ class Statement:
             self.halted = self.halted or answer["stop"] == "halt"
             self.interrupts.note()
         else:
+            self.unheard += "kinds" in answer
             self.deno.send(**{**answer, "type": "answer", "id": id})

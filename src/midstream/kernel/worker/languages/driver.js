@@ -123,6 +123,7 @@ function answer({ id, value, kinds, message }) {
     const frames = call.error.stack.replace(/.*/, "");
     const error = new (kinds[0] === "TypeError" ? TypeError : Error)(message);
     call.reject(Object.assign(error, { name: kinds[0], stack: `${kinds[0]}: ${message}${frames}` }));
+    setImmediate(() => send({ type: "heard", run: call.run.run }));
   } else call.resolve(value);
   if (!--call.run.calls) call.run.settled?.();
 }

@@ -21,9 +21,9 @@ LOOP = r"""
     _ms_return() {{ return "$1"; }};
     _ms_piped() {{ local IFS=' '; _ms_pipe=${{*:2}}; return "$1"; }};
     _ms_report() {{
-        set -- "$1 ${{_ms_pipe-}}" "$_ms_nl"; unset _ms_code _ms_pipe _ms_nl;
-        command printf '%s\0' "$1"; {state}; command printf 'umask '; command umask;
-        command printf '\0'; _ms_nl=$2; set +xv;
+        set -- "$1 ${{_ms_pipe-}}" "${{_ms_nl-}}"; unset _ms_code _ms_pipe _ms_nl;
+        command printf '\0<%s\0' "$1"; {state}; command printf 'umask '; command umask;
+        command printf '\0>'; _ms_nl=$2; set +xv;
     }};
     trap '{{ _ms_report "exit"; }} 2>/dev/null >&{reports}' EXIT;
     trap 'exit 130' INT;
@@ -37,6 +37,8 @@ BASH = {
     " builtin set +o",
 }
 SH = {"commands": 7, "reports": 8, "state": "set; export -p; set +o"}
+REPORT = re.compile(rb"\0<([^\0]+)\0([^\0]*)\0>")
+"""The statuses and the state. One that an interrupt cuts short does not match."""
 SHELLS_OWN = re.compile(
     rb"^(declare -\S+ )?(BASH(?!_ENV|_XTRACEFD)\w*|_|COMP_WORDBREAKS|DIRSTACK|EPOCH\w+"
     rb"|FUNCNAME|GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|S?RANDOM|SHELLOPTS)(=.*)?$",
@@ -58,6 +60,8 @@ class Shell:
     def run(self, text: str, line: int, interrupts: Interrupts) -> tuple[int | None, str]:
         """Returns the statement's status and, if the shell ended, what became of its state."""
         child = self.child if self.child and not self.child.ended else self.start(interrupts)
+        if interrupts.at:
+            return 130, ""
         label = self.ask(child, self.command(text, line), interrupts)
         if label.isdigit():
             return int(label), ""
@@ -65,9 +69,7 @@ class Shell:
         kept = "folder, variables and functions" if self.bash else "folder and variables"
         when = "" if label else " as they were before this statement"
         lost = "traps, open files and list of jobs" if self.bash else "functions, traps or jobs"
-        stopped = (
-            " Its background jobs were killed too." if interrupts.overdue and not label else ""
-        )
+        stopped = " Its background jobs were killed too." if interrupts.overdue else ""
         return None, f"A new shell has its {kept}{when}, but not its {lost}.{stopped}"
 
     def start(self, interrupts: Interrupts) -> Child:
@@ -97,7 +99,7 @@ class Shell:
             code = SHELLS_OWN.sub(b"", state)
             # Options come last, so that `set -e` does not stop at a read-only variable.
             self.ask(child, self.evaluation(code + RESUME) + b" 2>/dev/null\n", interrupts)
-        self.statuses = statuses
+        self.state, self.statuses = state, statuses
         return child
 
     def command(self, text: str, line: int) -> bytes:
@@ -123,12 +125,14 @@ class Shell:
         label, signalled = "", False
         while True:
             ended = child.ended
-            if not (ended and label):
-                child.exchange()
-            while child.received.count(0) >= 2:
-                head, state, child.received[:] = bytes(child.received).split(b"\0", 2)
-                self.state, self.statuses = state, head.decode(errors="replace").split() or [""]
+            child.exchange()
+            if (ended or child.received.endswith(b"\0>")) and (
+                found := REPORT.findall(child.received)
+            ):
+                head, self.state = found[-1]
+                self.statuses = head.decode(errors="replace").split()
                 label = self.statuses[0]
+                child.received.clear()
             # A shell that was signalled is about to end, whatever it has just reported.
             if label.isdigit() and not signalled:
                 return label
