@@ -41,7 +41,7 @@ lint: .venv/.dev
 	touch $@
 
 .venv/.dev: pyproject.toml | .venv/.torch
-	$(PIP) --editable '.[local]' --group dev
+	$(PIP) --editable '.[js,jupyter,local,server]' --group dev
 	touch $@
 
 # Real measurements, by Kristen Gorman and Palmer Station LTER (CC0).

@@ -15,7 +15,12 @@ from midstream.kernel.sandbox import Sandbox
 from midstream.kernel.sandbox.doctor import Report, report
 from midstream.store.home import home
 
-_EXTRAS = {"local": "transformers"}
+_EXTRAS = {
+    "js": "deno",
+    "jupyter": "jupyter_client",
+    "local": "transformers",
+    "server": "websockets",
+}
 
 
 def check_up(settings: Settings) -> bool:

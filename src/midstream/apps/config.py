@@ -84,12 +84,14 @@ def _read(path: Path) -> dict[str, Any]:
 def _build(kind: type[T], table: dict[str, Any], path: Path, prefix: str) -> T:
     from pydantic import TypeAdapter, ValidationError
 
-    hints = {name: hint for name, hint in get_type_hints(kind).items() if name != "config"}
+    hints: dict[str, Any] = get_type_hints(kind)
+    hints.pop("config", None)
     spellings = {name.rstrip("_"): name for name in hints}
     values: dict[str, Any] = {}
     for key, value in table.items():
         where = f"{path}: {prefix}{key}"
-        if (name := spellings.get(key.lower().lstrip("-").replace("-", "_"))) is None:
+        name = spellings.get(key.lower().lstrip("-").replace("-", "_"))
+        if name is None:
             known = list(spellings) if prefix else [*spellings, "roles"]
             raise MidstreamError(f"{where} is not a setting. {nearest(key, known)}")
         if name in values:
