@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from midstream.apps.cli import acp, chat, doctor, log, mcp, run, serve, undo
+from midstream.apps.cli import acp, chat, doctor, learn, log, mcp, run, serve, undo
 from midstream.apps.printable import printable
 from midstream.errors import MidstreamError
 
@@ -24,6 +24,7 @@ app.command()(mcp.mcp)
 app.command()(serve.serve)
 app.add_typer(log.app, name="log")
 app.command()(undo.undo)
+app.add_typer(learn.app, name="learn")
 app.command()(doctor.doctor)
 
 

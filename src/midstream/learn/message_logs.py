@@ -1,0 +1,183 @@
+"""Reads anyone's logs of OpenAI-format messages, however they are wrapped."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from midstream.errors import MidstreamError
+from midstream.learn.runs import Call, Run
+
+MAX_BYTES = 2**30
+_MAX_REPR_CHARS = 200_000
+_SPACE = re.compile(r"[\s\ufeff]*")
+_PYTHON_REPR = re.compile(r"[\[{]+'")
+_ERROR = re.compile(r"""\s*(?:\w*(?:error|exception)\s*:|error\b|traceback \()""", re.IGNORECASE)
+_RUN_IDS = ("conversation_id", "session_id", "thread_id")
+
+Message = dict[str, Any]
+
+
+def read_runs(path: Path) -> list[Run]:
+    try:
+        conversations = list(_conversations(_values(path)))
+        runs = [_run(messages) for messages in _without_beginnings(conversations)]
+    except RecursionError:
+        raise MidstreamError(f"{path} is nested too deeply to be a message log.") from None
+    if not runs:
+        raise MidstreamError(
+            f'{path} holds no messages. Expected lists of objects with a "role", as in the '
+            '"messages" of an OpenAI request.'
+        )
+    return runs
+
+
+def _values(path: Path) -> list[Any]:
+    """One for JSON, and one a line for JSON Lines."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read() if path.stat().st_size <= MAX_BYTES else None
+    except OSError as error:
+        raise MidstreamError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise MidstreamError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+    if text is None:
+        raise MidstreamError(f"{path} is over 1 GiB. Use a part of it.")
+    decoder, values, at = json.JSONDecoder(strict=False), [], 0
+    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+        try:
+            value, at = decoder.raw_decode(text, space.end())
+        except ValueError as error:
+            raise MidstreamError(f"{path} is neither JSON nor JSON Lines: {error}.") from None
+        values.append(value)
+    return values
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or value.get("type") == "function_call")
+
+
+def _conversations(value: Any) -> Iterator[list[Message]]:
+    if isinstance(value, list) and any(map(_is_message, value)):
+        yield from _parted([each for each in value if isinstance(each, dict)])
+    elif isinstance(value, list):
+        for each in value:
+            yield from _conversations(each)
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield from _conversations(_parsed(each) if key == "messages" else each)
+
+
+def _parted(messages: list[Message]) -> list[list[Message]]:
+    """One list may hold many conversations, told apart by an id or by their system prompts."""
+    by_id: dict[str, list[list[Message]]] = {}
+    for message in messages:
+        id = next((str(message[key]) for key in _RUN_IDS if key in message), "")
+        parts = by_id.setdefault(id, [[]])
+        if message.get("role") == "system" and parts[-1] and message == parts[-1][0]:
+            parts.append([])
+        parts[-1].append(message)
+    return [part for parts in by_id.values() for part in parts]
+
+
+def _without_beginnings(conversations: list[list[Message]]) -> list[list[Message]]:
+    """A log of requests repeats each conversation as it grows. Only the whole one counts."""
+    marks = [
+        list(accumulate(map(_mark, messages), lambda a, b: hash((a, b))))
+        for messages in conversations
+    ]
+    beginnings = {mark for each in marks for mark in each[:-1]}
+    return [c for c, each in zip(conversations, marks, strict=True) if each[-1] not in beginnings]
+
+
+def _mark(message: Message) -> int:
+    return hash(tuple(each if isinstance(each, str) else repr(each) for each in message.values()))
+
+
+def _run(messages: list[Message]) -> Run:
+    run, step, replying = Run(), 0, False
+    waiting: list[tuple[Any, Call]] = []
+    for message in messages:
+        role, kind = str(message.get("role")).lower(), message.get("type")
+        if role in ("tool", "function") or kind == "function_call_output":
+            _answer(waiting, message)
+        elif role == "user":
+            run.said.append(_text(message.get("content")))
+        elif asked := _asked(message):
+            # The Responses API lists each call of one reply as an item of its own.
+            if not (replying and kind == "function_call"):
+                step, waiting = step + 1, []
+            for id, function in asked:
+                arguments = _parsed(function.get("arguments") or {})
+                whole = isinstance(arguments, dict)
+                call = run.add(str(function.get("name")), arguments if whole else {}, step)
+                waiting += [(id, call)] * whole
+        replying = kind == "function_call"
+    return run
+
+
+def _asked(message: Message) -> list[tuple[Any, Message]]:
+    """Each call's id, with its name and arguments."""
+    if message.get("type") == "function_call":
+        return [(message.get("call_id"), message)]
+    listed = _parsed(message.get("tool_calls")) or [message.get("function_call")]
+    calls = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    return [
+        (each.get("id"), each["function"] if isinstance(each.get("function"), dict) else each)
+        for each in calls
+    ]
+
+
+def _answer(waiting: list[tuple[Any, Call]], message: Message) -> None:
+    """Without ids, results come in the order of their calls."""
+    id = message.get("tool_call_id") or message.get("call_id")
+    at = next((n for n, (own, _) in enumerate(waiting) if own == id or not (own and id)), None)
+    if at is None:
+        return
+    _, call = waiting.pop(at)
+    content = message.get("content", message.get("output"))
+    call.result = _text(content) if _is_parts(content) else content
+    if isinstance(call.result, str) and _PYTHON_REPR.match(call.result):
+        call.result = _from_repr(call.result)
+    call.failed = bool(message.get("is_error")) or _is_error(call)
+
+
+def _is_error(call: Call) -> bool:
+    if isinstance(call.data, dict):
+        return bool(call.data.get("error"))
+    return isinstance(call.data, str) and bool(_ERROR.match(call.data))
+
+
+def _is_parts(content: Any) -> bool:
+    kinds = ("text", "input_text", "output_text")
+    return isinstance(content, list) and any(
+        isinstance(each, dict) and each.get("type") in kinds and "text" in each for each in content
+    )
+
+
+def _text(content: Any) -> str:
+    if _is_parts(content):
+        return "\n".join(str(each.get("text", "")) for each in content if isinstance(each, dict))
+    return content if isinstance(content, str) else ""
+
+
+def _parsed(value: Any) -> Any:
+    with suppress(ValueError):
+        return json.loads(value, strict=False) if isinstance(value, str) else value
+    return value
+
+
+def _from_repr(text: str) -> Any:
+    """Many programs send the model `str(result)`. Only literals are read, and nothing runs."""
+    if len(text) <= _MAX_REPR_CHARS:
+        with (
+            suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return json.loads(json.dumps(ast.literal_eval(text)))
+    return text
