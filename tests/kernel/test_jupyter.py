@@ -33,7 +33,7 @@ def state():
     return [
         sys.stdin, sys.stdout, sys.stderr, sys.__stdout__, getpass.getpass,
         list(sys.path), list(sys.meta_path), sys.modules["__main__"], id(__builtins__),
-        dir(builtins), builtins.input, signal.getsignal(signal.SIGINT), os.getcwd(),
+        dir(builtins), builtins.input, signal.getsignal(signal.SIGINT), dict(os.environ),
         [os.fstat(n).st_ino for n in range(3)], threading.Thread.start, shell.ask_exit,
         shell.display_pub.publish, asyncio.events.get_running_loop,
         plt.show, plt.Figure.savefig, plt.get_fignums(), pandas.get_option("display.width"),
@@ -98,6 +98,7 @@ async def test_a_kernelspec_runs_in_the_sandbox_and_survives_a_crash(install, tm
         assert kernel.backend == backend
         code = "import os, socket\nprint(type(get_ipython()).__name__, os.environ['FLAVOUR'])"
         assert await shown(kernel, code) == "ZMQInteractiveShell C.UTF-8!\n"
+        assert await shown(kernel, "!printenv FORCE_COLOR || echo plain") == "plain\n"
         await failure(kernel, f"open({str(tmp_path / 'secret')!r}).read()")
         with socket.create_server(("127.0.0.1", 0)) as ours:
             await failure(kernel, f"socket.create_connection({ours.getsockname()})")

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from midstream.errors import missing_extra
+from midstream.errors import MidstreamError, missing_extra
 from midstream.reply.pieces import Language
 
 SOURCES = Path(__file__).with_name("worker") / "languages"
@@ -47,6 +47,8 @@ def foreign(language: Language) -> dict[str, Any]:
     """What the worker needs to open a block: modules, of which the last runs it, and options."""
     if language == "shell":
         return {"modules": {name: _source(f"{name}.py") for name in ("child", "shell")}}
+    if language not in ("javascript", "typescript"):
+        raise MidstreamError(f"This kernel runs Python, shell and JavaScript, not {language}.")
     from midstream.reply.syntax import grammar
 
     absent = missing_extra("JavaScript or TypeScript", "js")

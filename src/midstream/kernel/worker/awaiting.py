@@ -40,6 +40,9 @@ def install() -> None:
 
 def evaluate(code: CodeType, namespace: dict[str, Any]) -> object:
     caller = events._get_running_loop()
+    task = caller and asyncio.current_task()
+    if caller and task:  # From Python 3.14, a thread is in one task at a time, whatever its loop.
+        asyncio.tasks._leave_task(caller, task)
     events._set_running_loop(None)
     try:
         install()
@@ -47,6 +50,8 @@ def evaluate(code: CodeType, namespace: dict[str, Any]) -> object:
         return complete(value) if code.co_flags & CO_COROUTINE else value
     finally:
         events._set_running_loop(caller)
+        if caller and task:
+            asyncio.tasks._enter_task(caller, task)
 
 
 def complete(coroutine: Any) -> object:

@@ -16,6 +16,8 @@ from typing import Any
 from midstream.kernel.worker import environment
 
 C_LIBRARY = ctypes.CDLL(None)
+FORCED_COLOUR = {"CLICOLOR_FORCE", "FORCE_COLOR"}
+"""ipykernel sets these, and programs would send the model escape codes."""
 
 
 def replace(undo: ExitStack, owner: Any, name: str, value: object) -> None:
@@ -45,9 +47,6 @@ def borrow_event_loop(undo: ExitStack) -> None:
     keep(undo, asyncio.events, "get_running_loop")
     if loop := asyncio.events._get_running_loop():
         undo.callback(asyncio.set_event_loop, loop)
-        if task := asyncio.current_task():  # From Python 3.14, a thread has one at a time.
-            asyncio.tasks._leave_task(loop, task)
-            undo.callback(asyncio.tasks._enter_task, loop, task)
 
 
 class Streams:
@@ -67,6 +66,8 @@ class Streams:
                 undo.callback(os.close, original := os.dup(descriptor))
                 undo.callback(os.dup2, original, descriptor)
                 os.dup2(source, descriptor)
+        for name in os.environ.keys() & FORCED_COLOUR:
+            undo.callback(os.environ.update, {name: os.environ.pop(name)})
         self.share(undo, "stdout", 1)
         self.share(undo, "stderr", 2)
         replace(undo, sys, "stdin", environment.NoInput())

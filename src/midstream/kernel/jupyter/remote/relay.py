@@ -114,7 +114,7 @@ class Starter(Relay):
 
     def fork_worker(self) -> None:
         # Unix sockets, as the sandbox may have no network. Old ones would reach nobody.
-        sockets = Path(tempfile.mkdtemp(dir=self.folder))
+        sockets = Path(tempfile.mkdtemp(prefix=""))  # A socket's path must be short.
         connection = {
             "transport": "ipc",
             "ip": str(sockets / "k"),
