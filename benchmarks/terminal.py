@@ -182,8 +182,8 @@ def measure_reply(folder: Path, kind: str, lines: int) -> None:
     opening, line = REPLIES[kind]
     body = opening + "".join(map(line, range(lines)))
     tokens = len(body) // 4
-    # It goes on past a marker, so that there is still a stream to cut.
-    reply = body + "# marker\n" + "".join(map(line, range(5000)))
+    # It goes on in marked lines, so that there is still a stream to cut.
+    reply = body + line(0).replace("\n", "  # marker\n") * 5000
     with Loopback(rate=RATE) as server, Terminal(server, folder) as terminal:
         terminal.sees("/help")
         idle = [key_latency(terminal, n) for n in range(20)]
@@ -199,7 +199,7 @@ def measure_reply(folder: Path, kind: str, lines: int) -> None:
             share = (terminal.cpu_seconds() - cpu) / (time.time() - began)
             medians.append(median(latencies))
             print(f"  key, {name + ':':<6} {summary(latencies)}, at {share:.0%} of a core")
-        while exchange.tokens_sent < tokens + 3:
+        while exchange.tokens_sent < tokens + len(line(0)) // 4 + 3:
             time.sleep(0.002)
         sent = time.time()
         behind = max(0, terminal.sees("marker", began) - sent)

@@ -102,6 +102,12 @@ def test_long_output_folds_and_a_progress_bar_shows_its_last_state():
     assert "… 600 lines are not kept here" in rows(*statement("f()"), *output, expanded=True)
 
 
+def test_a_wide_table_is_cropped_until_it_is_unfolded():
+    events = [*statement("f()"), e.OutputWritten("s", "one  two  three  four  five\n" * 3)]
+    assert rows(*events, width=20)[-3:] == ["one  two  three  fo…"] * 3
+    assert rows(*events, width=20, expanded=True)[-1] == "four  five"
+
+
 def test_plans_repairs_figures_and_downloads_are_shown():
     drawn = rows(
         *(e.Notice(f"Downloading m: {n} of 9 MB.") for n in range(9)),

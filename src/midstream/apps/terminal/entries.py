@@ -128,7 +128,10 @@ class Folded(Entry):
             return self._rows(lines, width)
         head, tail = self._head_rows, self._tail_rows
         hidden = len(lines) - head - tail if len(lines) > head + tail + 1 else 0
-        rows = self._rows([*lines[:head], *lines[-tail:]] if hidden else lines, width)
+        shown = [*lines[:head], *lines[-tail:]] if hidden else lines
+        is_table = sum("  " in line.strip() for line in shown) > len(shown) / 2 > 1
+        rows = [_cropped(line, self._style, width) for line in shown] if is_table else []
+        rows = rows or self._rows(shown, width)
         if not hidden and len(rows) <= head + tail + 1:
             return rows
         more = f"{hidden + lost:,} more lines" if hidden else "more"
@@ -155,6 +158,13 @@ def hang(lead: Text, body: Text, width: int, rest: Text | None = None) -> list[T
 def shorten(line: str) -> str:
     half = LINE_CHARS // 2
     return line if len(line) <= LINE_CHARS + 3 else f"{line[:half]} … {line[-half:]}"
+
+
+def _cropped(line: str, style: str, width: int) -> Text:
+    """Wrapping would scramble columns."""
+    row = Text(printable(line.rstrip()).expandtabs(4), style)
+    row.truncate(width, overflow="ellipsis")
+    return row
 
 
 def _last_state(line: str) -> str:

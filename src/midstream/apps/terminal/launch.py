@@ -77,8 +77,13 @@ def open_chat(settings: Settings) -> int:
 
 
 async def _run(session: Session, resume: str | bool) -> ChatApp:
+    def cut() -> None:
+        if session.chat:
+            session.chat.cut()
+
+    sys.setswitchinterval(0.001)  # the thread that reads keys waits this long at each system call
     with tty.reserved(session.printed) as (keys, screen):
-        app = _OnTerminal(session, resume, tty.driver_for(keys, screen))
+        app = _OnTerminal(session, resume, tty.driver_for(keys, screen, cut))
         app.error_console = Console(file=screen)
         await app.run_async()
     return app

@@ -20,7 +20,9 @@ _ESCAPE = "\x1b"
 _ESCAPE_SECONDS = constants.ESCAPE_DELAY if "ESCDELAY" in os.environ else 0.008
 
 
-def driver_for(keys: int, screen: TextIOWrapper) -> type[LinuxDriver]:
+def driver_for(keys: int, screen: TextIOWrapper, cut: Callable[[], None]) -> type[LinuxDriver]:
+    """Esc calls `cut` at once, ahead of its turn among the app's messages."""
+
     class Driver(LinuxDriver):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options)
@@ -47,6 +49,7 @@ def driver_for(keys: int, screen: TextIOWrapper) -> type[LinuxDriver]:
                 for message in (*(parser.feed(whole) if whole else ()), *parser.tick()):
                     self.process_message(message)
                 if text.endswith(_ESCAPE):
+                    self._loop.call_soon_threadsafe(cut)
                     self.process_message(events.Key("escape", _ESCAPE))
 
     return Driver
