@@ -102,6 +102,12 @@ async def test_each_member_is_approved(tmp_path, box, reply):
     assert ran.endings[0] == "refused"
 
 
+async def test_asking_about_a_function_alone_is_called_out(tmp_path, box):
+    ran = await run(tmp_path, "Done.", tools=TOOLS, toolbox=box, ask=["overview", "refund*"])
+    warnings = [each.text for each in ran.of(e.Notice) if "asked" in each.text]
+    assert warnings == ["To be asked about overview, name the tools that it calls."]
+
+
 async def test_they_survive_a_rollback_and_a_resume_and_are_not_variables(tmp_path, box):
     model = ScriptedModel(
         python("kept = overview\nfirst = kept('ann')"),

@@ -296,3 +296,25 @@ async def test_only_an_idle_kernel_makes_room(tmp_path, monkeypatch):
         assert pool.get("") is usual and pool.get("a") is not first
     finally:
         await pool.close()
+
+
+async def test_toolbox_functions_are_tools_beside_run_code(tmp_path):
+    (tmp_path / "box").mkdir()
+    (tmp_path / "box" / "shares.py").write_text(
+        'HIDES = ["price"]\n'
+        "def buy(tickers: list[str]) -> str:\n"
+        '    """Buy one share of each."""\n'
+        "    return pay(round(sum(price(each) for each in tickers)))\n"
+    )
+    arguments = [*COMMAND[1:], *lay_out(tmp_path), "--toolbox", str(tmp_path / "box")]
+    server = StdioServerParameters(command=COMMAND[0], args=arguments, env=dict(os.environ))
+    person = Person(0)
+    async with Client(server, elicitation_callback=person) as client:
+        run_code, buy = (await client.list_tools()).tools
+        assert (buy.name, buy.description) == ("buy", "Buy one share of each.")
+        assert buy.input_schema["required"] == ["tickers"]
+        assert "def buy(" in run_code.description and "def price(" not in run_code.description
+        bought = await client.call_tool("buy", {"tickers": ["ACME", "A'\n)"]})
+        assert bought.content[0].text.startswith("Output:\n'paid 4'")
+        assert person.asked[0].startswith("Allow pay")
+        assert (await client.call_tool("buy", {"tickers": 3})).is_error

@@ -88,6 +88,10 @@ class Actor:
             reserved=(FINAL_ANSWER, RUN_CODE.name),
         )
         self.scope = self._make_scope()
+        asked = {self.tools.alias(tool) for tool in functions if self._needs_approval(tool)}
+        for each in filter(self._needs_approval, toolbox):
+            if asked.isdisjoint(each.needs) and not self._needs_approval(RUN_CODE):
+                self._warn(f"To be asked about {each.name}, name the tools that it calls.")
         specs = self.scope.offered.specs() if self.scope.protocol == "native" else ()
         hidden = hidden_by(toolbox) & {*names}
         shown = [tool for tool in self.tools if self.tools.alias(tool) not in hidden]

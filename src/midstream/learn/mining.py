@@ -127,6 +127,11 @@ def _holds(recording: Recording, trial: Trial, before: Trial, support: int) -> b
     # One item picked from a list is a judgement. The model must have gone through whole lists.
     if step.loops and sum(a == b > 1 for a, b in zip(wanted, made, strict=True)) < support:
         return False
+    # Nor is the first item a rule, if the model goes on to others as it sees fit.
+    if any(isinstance(part, int) for each in step.fields for part in each.path):
+        left = ({use.tape.run.calls[at].tool for at in use.tape.ahead()} for use in trial.uses)
+        if sum(step.tool in tools for tools in left) > (1 - AGREEMENT) * needed:
+            return False
     if any(each.tool not in recording.reads for each in trial.plan[1:]):
         if trial.misfits or trial.broken or any(use.tape.extra_effects for use in trial.uses):
             return False

@@ -1,4 +1,4 @@
-"""Proves written functions: runs them in the sandbox, with their calls answered from a recording."""
+"""Proves functions: runs them in the sandbox, and answers their calls from a recording."""
 
 import asyncio
 import tempfile

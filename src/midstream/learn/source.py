@@ -1,9 +1,10 @@
-"""Writes a plan as Python. From a log come only cleaned identifiers, and literals made by `repr`."""
+"""Writes a plan as Python. A log supplies only cleaned identifiers, and literals by `repr`."""
 
 import json
 import re
 import textwrap
 from collections.abc import Collection, Iterable
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +28,7 @@ class Written:
 
 def write(trials: Iterable[Trial], reads: Collection[str], tools: Collection[str]) -> list[Written]:
     """A function for each plan, under a name that neither a tool nor another of them has."""
-    names = _Names(tools)
+    names = _Names([*PROVIDED, *tools])
     return [_Writer(each, reads).function(names.fresh(_name(each.plan, reads))) for each in trials]
 
 
@@ -42,12 +43,12 @@ def _name(plan: Plan, reads: Collection[str]) -> str:
 
 class _Names:
     def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = {*PROVIDED, *taken} - {"id", "type", "input", "filter", "format"} | {*taken}
+        self._taken = {"as_data", *taken}
 
     def fresh(self, *wishes: str) -> str:
         numbered = (f"{wishes[-1]}_{number}" for number in range(2, len(self._taken) + 3))
         name = next(n for n in map(identifier, (*wishes, *numbered)) if n not in self._taken)
-        self._taken.add(name)
+        self._taken = self._taken | {name}
         return name
 
 
@@ -56,10 +57,7 @@ class _Writer:
         self._plan, self._uses, self._reads = trial.plan, trial.uses, reads
         self._names = _Names([step.tool for step in trial.plan])
         self._inputs = {each: self._names.fresh(each.key) for each in inputs_of(trial.plan)}
-        self._results = [
-            self._names.fresh(_VERB.sub("", step.tool), f"{_VERB.sub('', step.tool)}_result")
-            for step in trial.plan
-        ]
+        self._results = [self._result_name(step) for step in trial.plan]
         self._items: dict[Field, str] = {}
 
     def function(self, name: str) -> Written:
@@ -68,6 +66,12 @@ class _Writer:
         pairs = [f'"{each}": {each}' for each in self._results]
         lines.append(_wrapped("return {", pairs, "}", 4))
         return Written(self._plan, name, self._inputs, "\n".join(lines) + "\n")
+
+    def _result_name(self, step: Step) -> str:
+        noun, plural = _VERB.sub("", step.tool), "s" * bool(step.loops)
+        if noun == step.tool:
+            return self._names.fresh(f"{noun}_result{plural}")
+        return self._names.fresh(noun.removesuffix(plural) + plural, f"{noun}_result{plural}")
 
     def _parameters(self) -> list[str]:
         values = {each: [use.inputs[each] for use in self._uses] for each in self._inputs}
@@ -104,10 +108,10 @@ class _Writer:
         return identifier(keys[-1][:24]) if keys else self._results[listed.step]
 
     def _assignment(self, number: int, step: Step) -> str:
+        names = copy(self._names)  # A comprehension's variables are its own.
         for listed in step.loops:
-            if listed not in self._items:
-                singular = re.sub(r"(?<=[^s])s$", "", re.sub("ies$", "y", self._list_name(listed)))
-                self._items[listed] = self._names.fresh(singular, "item")
+            singular = re.sub(r"(?<=[^s])s$", "", re.sub("ies$", "y", self._list_name(listed)))
+            self._items[listed] = names.fresh(singular, f"each_{singular}")
         arguments = [f"{key}={self._expression(source)}" for key, source in step.arguments]
         opening, closing = f"{step.tool}(", ")"
         if self._is_text(number):

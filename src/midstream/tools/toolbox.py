@@ -110,8 +110,9 @@ def usable(
 
 
 def hidden_by(tools: Sequence[Tool]) -> set[str]:
-    """The names that the toolbox functions among `tools` keep out of a model's sight."""
-    return {name for each in tools if isinstance(each, Function) for name in each.file.hides}
+    """The tools that the toolbox functions among `tools` keep out of a model's sight."""
+    functions = [each for each in tools if isinstance(each, Function)]
+    return {name for each in functions for name in each.file.hides} - {f.name for f in functions}
 
 
 def parse_file(name: str, data: bytes) -> list[Function]:

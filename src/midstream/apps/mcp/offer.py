@@ -6,6 +6,7 @@ from mcp import types
 
 from midstream.step.builtins import RUN_CODE
 from midstream.tools.tool import Tool
+from midstream.tools.toolbox import hidden_by
 from midstream.tools.toolset import ToolSet
 
 _RUN_CODE = """\
@@ -37,6 +38,7 @@ def listed(tool: Tool, description: str = "") -> types.Tool:
 def run_code_listed(workspace: str, tools: Sequence[Tool]) -> types.Tool:
     functions = ToolSet(tools)
     sections = [_RUN_CODE.format(workspace=workspace)]
-    if tools:
-        sections += [_FUNCTIONS, "\n".join(map(functions.stub, functions))]
+    hidden = hidden_by(tools)
+    if shown := [tool for tool in functions if functions.alias(tool) not in hidden]:
+        sections += [_FUNCTIONS, "\n".join(map(functions.stub, shown))]
     return listed(RUN_CODE, "\n\n".join(sections))

@@ -19,6 +19,7 @@ from midstream.apps.settings import Settings
 from midstream.errors import MidstreamError
 from midstream.step.builtins import RUN_CODE
 from midstream.tools.invoke import Refusal, check
+from midstream.tools.toolbox import Function
 
 Context = ServerRequestContext[Any, Any]
 Outcome = types.CallToolResult | types.InputRequiredResult
@@ -34,6 +35,7 @@ class Service:
         self._kernels = Kernels(settings)
         self._calls: set[Call] = set()
         self._tools: list[types.Tool] = []
+        self._toolbox: dict[str, Function] = {}
         self.server: Server[Any] = Server(
             "midstream",
             title="Midstream",
@@ -49,6 +51,13 @@ class Service:
             self._tools.append(run_code_listed(str(kernels.agent.workspace), kernels.tools))
         if kernels.has_model:
             self._tools.append(listed(ASK_AGENT))
+        taken = [tool.name for tool in self._tools]
+        self._toolbox = {
+            each.name: each
+            for each in kernels.tools
+            if isinstance(each, Function) and each.name not in taken
+        }
+        self._tools += map(listed, self._toolbox.values())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -78,7 +87,7 @@ class Service:
         if request.name not in (names := [tool.name for tool in self._tools]):
             problem = f"There is no tool {request.name!r}. There are: {', '.join(names)}."
             raise MCPError(types.INVALID_PARAMS, problem)
-        start = _start(request.name, request.arguments or {})
+        start = _start(request.name, request.arguments or {}, self._toolbox)
         if len(self._calls) >= _MAX_CALLS:
             raise MidstreamError(f"{_MAX_CALLS} calls are under way. Wait for some to end.")
         name = context.request.query_params.get("kernel", "") if context.request else ""
@@ -96,7 +105,10 @@ class Service:
         raise MidstreamError(UNANSWERED)
 
 
-def _start(tool: str, arguments: dict[str, Any]) -> Start:
+def _start(tool: str, arguments: dict[str, Any], toolbox: dict[str, Function]) -> Start:
+    if function := toolbox.get(tool):
+        check(function, arguments)
+        return lambda chat: chat.execute(function.statement(arguments), remember=False)
     if tool == RUN_CODE.name:
         check(RUN_CODE, arguments)
         return lambda chat: chat.execute(**arguments, remember=False)
