@@ -5,7 +5,7 @@ import sys
 import time
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
-LONGEST_REST = 2.0  # Then look anyway, for a process whose parent ended as we looked.
+LONGEST_REST = 5.0  # Then look anyway, for a process whose parent ended as we looked.
 
 
 class Process:

@@ -11,6 +11,7 @@ from .plan import Plan
 from .processes import Family, Process, command_of, share_of_memory
 
 TICK = 0.05 if sys.platform == "linux" else 0.5
+IDLE_TICK = 0.2  # A server may keep a hundred idle sandboxes, and each waking costs.
 KERNEL = 3  # Its supervisor, worker and standby, which are forks of one command.
 
 
@@ -29,10 +30,11 @@ def watch(plan: Plan, child: int) -> None:
             if 0 in ready or (ready and set(os.read(woken, 4096)) - {signal.SIGCHLD}):
                 break
             if (began := time.monotonic()) >= due:
-                if family.has_stirred():  # A server may keep a hundred idle sandboxes.
+                if stirred := family.has_stirred():
                     _hold_to_caps(plan, family)
                 # Weighing gigabytes takes a while: never spend more than half a core on it.
-                due = time.monotonic() + max(TICK, min(time.monotonic() - began, 0.5))
+                pause = max(TICK if stirred else IDLE_TICK, min(time.monotonic() - began, 0.5))
+                due = time.monotonic() + pause
     finally:
         _end_all(family, spared=child if 0 in ready else 0)  # It has an exit code to pass on.
     if os.getppid() != plan.host:
