@@ -39,4 +39,4 @@ def planner(
         team.append(interpreter(limits=options.get("limits")))
     instructions = f"{template('planner')}\n\n{instructions}".strip()
     options.setdefault("name", "planner")
-    return Agent(model, tools=[UPDATE_PLAN, *team], instructions=instructions, **options)
+    return Agent(model, tools=[*team, UPDATE_PLAN], instructions=instructions, **options)

@@ -169,6 +169,11 @@ async def test_an_unfenced_final_answer_is_read_only_if_it_is_a_literal(tmp_path
     assert ran.result.answer == "Orvik" and "did not run" in ran.feedback(1)
 
 
+async def test_code_that_calls_a_tool_without_its_fence_is_no_answer(tmp_path):
+    ran = await run(tmp_path, "x = price('A')\nprint(x)", "Use price(ticker).", tools=[price])
+    assert ran.result.answer == "Use price(ticker)." and "```python" in ran.feedback(1)
+
+
 async def test_an_empty_reply_is_no_answer(tmp_path):
     assert (await run(tmp_path, " \n", "Here.")).result.answer == "Here."
 

@@ -75,6 +75,19 @@ def test_a_mistake_is_named(tmp_path, text, message):
     assert message in str(raised.value)
 
 
+async def test_model_settings_reach_the_request(tmp_path):
+    said = ["temperature=0.2", "user=me", 'reasoning={"effort": "low"}', "starts_in_think=False"]
+    with Loopback("Hi.", "Hi.") as server:
+        for setting in (None, said):
+            flags = {"model": "ollama:x", "base_url": server.url, "workspace": tmp_path}
+            await set_up(Settings(setting=setting, **flags)).agent.arun("Hello.")
+    plain, tuned = (each.body for each in server.requests)
+    assert (plain["temperature"], tuned["temperature"]) == (0, 0.2)
+    assert (tuned["user"], tuned["reasoning"]) == ("me", {"effort": "low"})
+    with pytest.raises(MidstreamError, match="no model setting"):
+        set_up(Settings(model="ollama:x", setting=["temperature"]))
+
+
 def test_a_role_that_lists_an_unknown_tool(tmp_path):
     read(tmp_path, "model = 'ollama:x'\n[roles.scout]\ntools = ['scuot']")
     with pytest.raises(MidstreamError, match="Did you mean 'scout'"):

@@ -22,6 +22,7 @@ class Role:
     instructions: str = ""
     model: str | None = None
     base_url: str | None = None
+    setting: list[str] | None = None
     protocol: Literal["fence", "native"] | None = None
     tools: list[str] | None = None
     """Names of tools, MCP servers and roles."""

@@ -32,6 +32,9 @@ class Settings:
         ),
     ] = None
     base_url: Annotated[str | None, _flag("The model server's address.", "URL")] = None
+    setting: Annotated[
+        list[str] | None, _flag("A model setting, such as temperature=0.2.", "KEY=VALUE")
+    ] = None
     protocol: Annotated[
         Literal["fence", "native"] | None, _flag("Code in Markdown, or the provider's tool calls.")
     ] = None

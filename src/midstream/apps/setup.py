@@ -1,5 +1,6 @@
 """Builds the agent that flags and a config file describe."""
 
+import json
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from midstream.errors import MidstreamError
 from midstream.kernel.sandbox import Sandbox
 from midstream.limits import Limits
 from midstream.models.default import DEFAULT_MODEL, default_name
+from midstream.models.protocol import Model
 from midstream.models.providers import load_model
 from midstream.roles import planner
 from midstream.store.log import Log
@@ -40,7 +42,7 @@ def set_up(flags: Settings) -> Setup:
         members += read_mcp_config(path)
     name = settings.model or default_name()
     agent = (planner if settings.plan else Agent)(
-        load_model(name, base_url=settings.base_url),
+        _model(name, settings),
         tools=_with_roles(members, roles, limits),
         toolbox=settings.toolbox,
         instructions=settings.instructions or "",
@@ -55,6 +57,21 @@ def set_up(flags: Settings) -> Setup:
     )
     named = bool(settings.model) or name != DEFAULT_MODEL
     return Setup(agent, settings.resume or bool(settings.continue_), named)
+
+
+def _model(name: str, settings: Settings | Role) -> Model:
+    said: dict[str, Any] = {}
+    for item in settings.setting or ():
+        key, has_value, value = (part.strip() for part in item.partition("="))
+        if not (has_value and key.isidentifier()) or key in ("name", "base_url", "client"):
+            raise MidstreamError(f"{item!r} is no model setting. Write one as temperature=0.2.")
+        try:
+            said[key] = json.loads(value.lower() if value in ("True", "False") else value)
+        except (ValueError, RecursionError):
+            if value.startswith(("{", "[")):
+                raise MidstreamError(f"The setting {key} is not valid JSON: {value}") from None
+            said[key] = value
+    return load_model(name, base_url=settings.base_url, **said)
 
 
 def _usual_workspace(settings: Settings) -> str:
@@ -106,10 +123,10 @@ def _with_roles(members: list[Member], roles: dict[str, Role], limits: Limits) -
 
 
 def _role(name: str, role: Role, limits: Limits) -> Agent:
-    if role.base_url and not role.model:
-        raise MidstreamError(f"The role {name} has a base_url, so it needs a model too.")
+    if (role.base_url or role.setting) and not role.model:
+        raise MidstreamError(f"The role {name} has a base_url or a setting, so it needs a model.")
     return (planner if role.plan else Agent)(
-        load_model(role.model, base_url=role.base_url) if role.model else None,
+        _model(role.model, role) if role.model else None,
         name=name,
         description=role.description,
         instructions=role.instructions,

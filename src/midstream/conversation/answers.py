@@ -8,22 +8,32 @@ from contextlib import suppress
 from typing import Any
 
 from midstream.step.builtins import FINAL_ANSWER, Answered
+from midstream.step.scope import Scope
 from midstream.tools.invoke import Refusal, check, invoke
 from midstream.tools.tool import Tool
 
-_UNFENCED = re.compile(rf"`?{FINAL_ANSWER}\((.*)\)`?", re.DOTALL)
+_HOW_TO_RUN = {"fence": "Start code with ```python.", "native": "Make a tool call instead."}
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL | re.IGNORECASE)
 
 
-def unfenced_answer(text: str) -> Any:
-    """The value in a reply that is just `final_answer(LITERAL)`, or else the text itself."""
-    if not (call := _UNFENCED.fullmatch(text)):
+def unfenced_answer(text: str, scope: Scope) -> Any:
+    """The text, unless it is code that lacks its fence. `final_answer(LITERAL)` has one meaning."""
+    code, functions = text.strip("`"), [binding.name for binding in scope.bindings]
+    if not any(f"{name}(" in code for name in functions):
         return text
     try:
         with warnings.catch_warnings(action="ignore"):
-            return as_json(ast.literal_eval(call[1].strip()))
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        raise Refusal("malformed", "That did not run. Only code in a block runs.") from None
+            tree = ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return text
+    match tree.body:
+        case [ast.Expr(ast.Call(ast.Name(name), [value], []))] if name == FINAL_ANSWER:
+            with suppress(ValueError, TypeError):
+                return as_json(ast.literal_eval(value))
+    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+    if any(isinstance(each, ast.Name) and each.id in functions for each in called):
+        raise Refusal("malformed", f"That did not run. {_HOW_TO_RUN[scope.protocol]}")
+    return text
 
 
 async def typed_answer(answer: Any, final_answer: Tool) -> Any:

@@ -115,7 +115,7 @@ class Loop:
             self._history.tell(feedback.EMPTY)
             return
         try:
-            answer = unfenced_answer(text)
+            answer = unfenced_answer(text, self._scope)
             if self._typed_final_answer:
                 answer = await typed_answer(answer, self._typed_final_answer)
         except Refusal as refusal:

@@ -41,7 +41,7 @@ def _examples(known: ToolSet, tools: Sequence[Tool]) -> str:
     if not tools:
         return template("examples")
     stubs = "\n".join(known.stub(tool).removeprefix("def ") for tool in tools)
-    shown = next((tool for tool in tools if tool.read_only), tools[-1])
+    shown = next((tool for tool in tools if tool.read_only), tools[0])
     return template("functions").format(stubs=stubs, name=known.alias(shown))
 
 

@@ -91,6 +91,8 @@ def load_model(
         )
     if not model:
         raise ModelError(f"The model {name!r} has no name. Write {prefix}:NAME.")
+    if prefix == "ollama":  # Unless told, this endpoint samples at 1, whatever the Modelfile says.
+        settings.setdefault("temperature", 0)
     if prefix != "local":
         from midstream.models.remote import RemoteModel
 
