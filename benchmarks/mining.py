@@ -72,7 +72,7 @@ def held_out(title, mined, other):
 
 def at_scale(records, folder):
     path = saved_as_file(random.Random(0).choices(records, k=MANY), folder)
-    times = [time.perf_counter()]
+    times, cpu = [time.perf_counter()], time.process_time()
     recording = recording_of(path)
     times.append(time.perf_counter())
     functions = learn(recording)
@@ -84,7 +84,8 @@ def at_scale(records, folder):
         f"{len(recording.runs):,} resampled runs ({calls:,} calls, {path.stat().st_size >> 20} MiB)"
         f": read in {times[1] - times[0]:.1f} s, mined in {times[2] - times[1]:.1f} s, "
         f"{sum(len(each.uses) for each in tallies):,} uses of {len(functions)} functions replayed "
-        f"in {times[3] - times[2]:.1f} s; {times[3] - times[0]:.1f} s in all"
+        f"in {times[3] - times[2]:.1f} s; {times[3] - times[0]:.1f} s in all, "
+        f"with {time.process_time() - cpu:.1f} s of the host's CPU"
     )
 
 

@@ -52,7 +52,7 @@ def test_a_foreign_log_needs_to_be_told_what_only_reads(tmp_path):
     (tmp_path / "log.json").write_text(json.dumps([conversation(*turns) for turns in runs]))
     learn = ("learn", "tools", "--from", "log.json", "--toolbox", "box")
     shown = midstream(tmp_path, *learn, "--yes").stdout
-    assert "Taken to have effects: get_order, get_user." in shown
+    assert "always follow: get_order, get_user." in shown and "--read-only 'get_*'" in shown
     assert "No call followed" in shown
 
     done = midstream(tmp_path, *learn, "--read-only", "get_*,typo")

@@ -21,7 +21,7 @@ from midstream.learn.message_logs import read_runs
 from midstream.learn.mining import BROKEN, NOT_FUNCTIONS, mine
 from midstream.learn.replay import Tally, replay, tool_steps
 from midstream.learn.runs import Run, from_events
-from midstream.learn.source import write
+from midstream.learn.source import READING, write
 from midstream.learn.tape import Recording
 from midstream.limits import Limits
 from midstream.store.log import Log
@@ -53,25 +53,24 @@ def learn_tools(
     print(f"Read {_count(len(runs), 'run')}, with {_count(called.total(), 'tool call')}.")
     unknown = sorted(called.keys() - {*recording.reads, *declared, *NOT_FUNCTIONS})
     if files and unknown:
-        print(
-            f"Taken to have effects: {', '.join(unknown[:_LISTED])}"
-            f"{' and more' * (len(unknown) > _LISTED)}.\nTo say which only read, pass "
-            "--read-only PATTERN (such as 'get_*'), --tools FILE.py or --mcp FILE.json."
-        )
+        print(_assumption(unknown))
 
     functions = write(mine(recording, support), recording.reads, {*called, *declared})
     limits = limits_of(settings, Limits())
     tallies = asyncio.run(replay(functions, recording, sandbox_of(settings), limits))
     proved = [each for each in tallies if _is_proved(each) and each.support >= support]
-    if not proved:
+    if not runs:
+        print("Our log has no tool calls yet. To mine another, pass --from FILE.")
+    elif not proved:
         print(f"No call followed from another by a rule, {support} times or more.")
+    steps = tool_steps(runs)
     for tally in proved:
         name = tally.function.name
         if shelf and shelf.holds(name):
             print(f"\n{name} is in the toolbox already.")
             continue
         text = _file(tally, called if hide else Counter())
-        print(f"\n{printable(text)}\n{_evidence(tally, runs)}")
+        print(f"\n{printable(text)}\n{_evidence(tally, steps)}")
         if shelf and (yes or _confirm(f"Add {name} to {shelf.folder}?")):
             print(f"Wrote {printable(str(shelf.add(name, text)))}")
     if proved and not shelf:
@@ -140,6 +139,17 @@ def _reads(
     return reads - asked - {*NOT_FUNCTIONS}
 
 
+def _assumption(unknown: Sequence[str]) -> str:
+    """A name may mislead, so it only suggests a pattern."""
+    listed = ", ".join(unknown[:_LISTED]) + " and more" * (len(unknown) > _LISTED)
+    verbs = dict.fromkeys(f"{found[0]}*" for name in unknown if (found := READING.match(name)))
+    pattern = f"'{','.join(verbs)}'" if verbs else "PATTERN"
+    return (
+        f"Taken to have effects, and so folded in only where they always follow: {listed}.\n"
+        f"If some only read, say so: --read-only {pattern}, --tools FILE.py or --mcp FILE.json."
+    )
+
+
 def _is_proved(tally: Tally) -> bool:
     failed = len(tally.failures) > BROKEN * (len(tally.uses) + len(tally.failures))
     if failed or tally.extra_effects:
@@ -154,14 +164,16 @@ def _file(tally: Tally, hideable: Counter[str]) -> str:
     return hides + tally.function.code
 
 
-def _evidence(tally: Tally, runs: Sequence[Run]) -> str:
-    steps, uses = tool_steps(runs), len(tally.uses) + len(tally.failures)
+def _evidence(tally: Tally, steps: int) -> str:
+    uses = len(tally.uses) + len(tally.failures)
+    runs = list({id(tape.run): tape.run for tape in tally.uses if tape.saved}.values())
+    saved = tool_steps(runs) - tool_steps(runs, tally.uses)
     failures = f", and failed {_count(len(tally.failures), 'time')}" if tally.failures else ""
     return (
         f"Support: {tally.support:,} of the {uses:,} places where it fits, "
-        f"in {_count(len({id(tape.run) for tape in tally.uses if tape.saved}), 'run')}.\n"
+        f"in {_count(len(runs), 'run')}.\n"
         f"Replayed, it saved {_count(tally.calls_saved, 'call')} and "
-        f"{steps - tool_steps(runs, tally.uses):,} of {_count(steps, 'tool-calling step')}, "
+        f"{saved:,} of {_count(steps, 'tool-calling step')}, "
         f"made {_count(tally.extra_reads, 'extra read')} and no extra call with effects{failures}."
     )
 

@@ -15,6 +15,7 @@ from midstream.learn.runs import Call, Run
 
 MAX_BYTES = 2**30
 _MAX_REPR_CHARS = 200_000
+_DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"[\s\ufeff]*")
 _PYTHON_REPR = re.compile(r"[\[{]+'")
 _ERROR = re.compile(r"""\s*(?:\w*(?:error|exception)\s*:|error\b|traceback \()""", re.IGNORECASE)
@@ -48,10 +49,10 @@ def _values(path: Path) -> list[Any]:
         raise MidstreamError(f"{path} is not UTF-8. Save it as UTF-8.") from None
     if text is None:
         raise MidstreamError(f"{path} is over 1 GiB. Use a part of it.")
-    decoder, values, at = json.JSONDecoder(strict=False), [], 0
+    values, at = [], 0
     while (space := _SPACE.match(text, at)) and space.end() < len(text):
         try:
-            value, at = decoder.raw_decode(text, space.end())
+            value, at = _DECODER.raw_decode(text, space.end())
         except ValueError as error:
             raise MidstreamError(f"{path} is neither JSON nor JSON Lines: {error}.") from None
         values.append(value)
@@ -114,7 +115,7 @@ def _run(messages: list[Message]) -> Run:
                 step, waiting = step + 1, []
             for id, function in asked:
                 arguments = _parsed(function.get("arguments") or {})
-                whole = isinstance(arguments, dict)
+                whole = isinstance(arguments, dict) and bool(function.get("name"))
                 call = run.add(str(function.get("name")), arguments if whole else {}, step)
                 waiting += [(id, call)] * whole
         replying = kind == "function_call"
@@ -168,7 +169,7 @@ def _text(content: Any) -> str:
 
 def _parsed(value: Any) -> Any:
     with suppress(ValueError):
-        return json.loads(value, strict=False) if isinstance(value, str) else value
+        return _DECODER.decode(value) if isinstance(value, str) else value
     return value
 
 

@@ -17,7 +17,7 @@ from midstream.learn.tape import Recording, Tape
 from midstream.limits import Limits
 from midstream.messages import Image
 
-SANDBOXED = 300
+SANDBOXED = 100
 """Once a function's code has run this often, its plan stands in for it, which is far quicker."""
 
 _GIVE, _RETURNED = "-give", "-returned"
@@ -72,6 +72,9 @@ async def replay(
     tallies = [Tally(function) for function in functions]
     if not tallies:
         return []
+    by_first: dict[str, list[Tally]] = {}
+    for tally in tallies:
+        by_first.setdefault(tally.function.plan[0].tool, []).append(tally)
     with tempfile.TemporaryDirectory(prefix="midstream-replay-") as workspace:
         kernel = await start_kernel(Path(workspace), sandbox, limits, lambda _: None)
         try:
@@ -79,9 +82,9 @@ async def replay(
             block = await kernel.open("python", _bindings(functions), player)
             for run in recording.runs:
                 taken: set[int] = set()
-                for at in range(len(run.calls)):
-                    if at not in taken:
-                        taken |= await player.use(block, tallies, Tape(recording, run, at, taken))
+                for at, call in enumerate(run.calls):
+                    if at not in taken and (fitting := by_first.get(call.tool)):
+                        taken |= await player.use(block, fitting, Tape(recording, run, at, taken))
             await block.close()
         finally:
             await kernel.close()

@@ -12,10 +12,8 @@ from typing import Any
 from midstream import events as e
 from midstream.tools.names import identifier, identifiers
 
-
-def canonical(value: Any) -> str:
-    """Equal only for equal JSON values, so `True` is not `1`."""
-    return json.dumps(value, sort_keys=True)
+canonical = json.JSONEncoder(sort_keys=True).encode
+"""Text that is equal only for equal JSON values, so `True` is not `1`."""
 
 
 @dataclass

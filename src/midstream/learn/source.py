@@ -15,7 +15,10 @@ from midstream.tools.names import identifier
 from midstream.tools.toolbox import PROVIDED
 
 _WIDTH = 88
-_VERB = re.compile(r"^(?:get|fetch|list|read|load|find|look_?up|retrieve|show)_(?=[A-Za-z])")
+READING = re.compile(
+    r"^(?:get|fetch|list|read|load|find|look_?up|retrieve|search|show)_(?=[A-Za-z])"
+)
+"""How the name of a tool that only reads often starts."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def write(trials: Iterable[Trial], reads: Collection[str], tools: Collection[str
 def _name(plan: Plan, reads: Collection[str]) -> str:
     """A name tells of each effect."""
     parts = (
-        f"with_{_VERB.sub('', step.tool)}" if step.tool in reads else f"and_{step.tool}"
+        f"with_{READING.sub('', step.tool)}" if step.tool in reads else f"and_{step.tool}"
         for step in plan[1:]
     )
     return "_".join([plan[0].tool, *dict.fromkeys(parts)]).lstrip("_")
@@ -68,7 +71,7 @@ class _Writer:
         return Written(self._plan, name, self._inputs, "\n".join(lines) + "\n")
 
     def _result_name(self, step: Step) -> str:
-        noun, plural = _VERB.sub("", step.tool), "s" * bool(step.loops)
+        noun, plural = READING.sub("", step.tool), "s" * bool(step.loops)
         if noun == step.tool:
             return self._names.fresh(f"{noun}_result{plural}")
         return self._names.fresh(noun.removesuffix(plural) + plural, f"{noun}_result{plural}")
