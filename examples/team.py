@@ -18,7 +18,7 @@ def landings(harbour: str) -> list[int]:
     return TONNES[harbour]
 
 
-researcher = Agent(name="researcher", description="Looks up fish landings.", tools=[landings])
+researcher = Agent(name="researcher", description="Returns fish landings.", tools=[landings])
 analyst = Agent(name="analyst", description="Does statistics on numbers.")
 
 
@@ -36,6 +36,11 @@ def show(event: events.Event) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as workspace:
         model = sys.argv[1] if len(sys.argv) > 1 else None
-        limits = Limits(steps=8)
-        team = planner(model, tools=[researcher, analyst], workspace=workspace, limits=limits)
+        team = planner(
+            model,
+            tools=[researcher, analyst],
+            instructions="Get data from researcher(), and put it in the task for analyst().",
+            workspace=workspace,
+            limits=Limits(steps=8),
+        )
         team.run("Find the fish landings at Orvik, and then their median.", on_event=show)

@@ -218,7 +218,7 @@ class CallRepaired(Event):
 
 @_event
 class CallRefused(Event):
-    """A native call did not run, as it was broken beyond repair."""
+    """A native call was broken beyond repair, or an edit could not be made. Nothing ran."""
 
     tool: str
     cause: str

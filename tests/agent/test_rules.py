@@ -260,3 +260,4 @@ async def test_a_search_that_cannot_match_cuts_before_the_replacement(tmp_path):
     start = edit("RATE = 44", "RATE = 5").partition("RATE = 5")[0]
     ran = await run(tmp_path, [start, never], "Ok.")
     assert ran.endings[0] == "error" and "RATE = 4\n" in ran.feedback(1)
+    assert [each.cause for each in ran.of(e.CallRefused)] == ["no-match"]

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from midstream.events import CallRefused
 from midstream.reply.pieces import Edit, EditSearch
 from midstream.step.builtins import EDIT_FILE
 from midstream.step.calls import Calls, Cancelled, Denied, require_approval
@@ -27,7 +28,9 @@ async def edit(
             apply_edit, scope.workspace, piece.path, piece.sections, piece.terminated
         )
     except EditError as error:
-        reports.append(Report(f"{error}\nThis edit was not made.", failed=True))
+        message = f"{error}\nThis edit was not made."
+        scope.emit(CallRefused(EDIT_FILE.name, error.cause, message))
+        reports.append(Report(message, failed=True))
         return Stop("error")
     except Denied as denied:
         reports.append(Report(str(denied), failed=True))

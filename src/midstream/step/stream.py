@@ -20,11 +20,14 @@ from midstream.models.protocol import (
 
 CHARS_PER_TOKEN = 4
 _LINGER_SECONDS = 0.1
-_DELTAS_BETWEEN_TURNS = 4
+_DELTAS_BETWEEN_TURNS = 16
 
 
 class Stream:
-    """Reads in a task of its own, which `done` is. `on_delta` is not called once it is closed."""
+    """Reads in a task of its own, which `done` is. `on_delta` is not called once it is closed.
+
+    Text that arrives together is passed on as one delta, so a busy host does less for each token.
+    """
 
     def __init__(
         self,
@@ -43,6 +46,7 @@ class Stream:
         self._usage: Usage | None = None
         self._chars = self._deltas = 0
         self._lingering = False
+        self._texts: list[str] = []
         self.done = asyncio.create_task(self._read(request))
 
     def close(self) -> None:
@@ -88,6 +92,7 @@ class Stream:
         except (ConnectionError, TimeoutError) as error:
             self.error = ModelError(f"The stream dropped: {error!r}", "transient")
         finally:
+            self._pass_on_text()
             self._emit(ReplyEnded())
 
     def _take(self, delta: Delta) -> bool:
@@ -108,8 +113,19 @@ class Stream:
                 if self._chars > self._max_chars:
                     self.truncated = Truncated()
                     return False
-                self._on_delta(delta)
+                if not isinstance(delta, str):
+                    self._pass_on_text()
+                    self._on_delta(delta)
+                    return True
+                if not self._texts:
+                    asyncio.get_running_loop().call_soon(self._pass_on_text)
+                self._texts.append(delta)
         return True
+
+    def _pass_on_text(self) -> None:
+        text, self._texts = "".join(self._texts), []
+        if text and not self._lingering:
+            self._on_delta(text)
 
 
 def _text(delta: Delta) -> str:

@@ -10,10 +10,9 @@ import uvicorn
 from mcp.server.transport_security import TransportSecuritySettings
 
 from midstream.apps.mcp.server import Service
-from midstream.apps.server import guard
+from midstream.apps.server import addresses, guard
 from midstream.apps.settings import Settings
 from midstream.apps.stdio import warn
-from midstream.errors import MidstreamError
 
 _MAX_BODY_BYTES = 16 * 2**20
 
@@ -22,13 +21,14 @@ def serve_http(
     settings: Settings, host: str, port: int, hosts: Sequence[str], origins: Sequence[str]
 ) -> None:
     token, is_new = guard.token()
-    service, name = Service(settings), f"[{host}]" if ":" in host else host
+    service, name = Service(settings), addresses.in_url(host)
     app = service.server.streamable_http_app(
         max_request_body_size=_MAX_BODY_BYTES,
         # The guard checks Host and Origin.
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
     hosts = [*guard.LOOPBACK_HOSTS, name, *hosts]
+    origins = [addresses.origin(each) for each in origins]
     web = _Web(
         guard.Guard(app, token=token, hosts=hosts, origins=origins, max_body_bytes=_MAX_BODY_BYTES),
         service,
@@ -47,13 +47,7 @@ def serve_http(
             print(f"Send the header: Authorization: Bearer {shown}", flush=True)
             await web.serve([listener])
 
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:
-        raise MidstreamError(f"Cannot listen there: {error}. Change --port or --host.") from None
-    with listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    with addresses.listen(host, port) as listener:
         asyncio.run(serve(listener))
 
 

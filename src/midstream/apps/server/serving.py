@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import ipaddress
-import re
 import signal
 import socket
 import sys
@@ -17,7 +16,7 @@ import uvicorn
 
 from midstream.agent import Agent
 from midstream.apps.printable import printable
-from midstream.apps.server import guard
+from midstream.apps.server import addresses, guard
 from midstream.apps.server.app import make_app
 from midstream.apps.server.hub import Hub
 from midstream.apps.settings import Settings
@@ -25,7 +24,6 @@ from midstream.apps.setup import DEFAULT_MODEL_NOTE, set_up
 from midstream.conversation.family import family
 from midstream.errors import MidstreamError
 
-_ORIGIN = re.compile(r"https?://[^/*\s]+")
 _PEEK = """
 try:
     seen = bool(open({path!r}).read())
@@ -53,8 +51,8 @@ class Server(uvicorn.Server):
         app = make_app(
             self.hub,
             token=token,
-            hosts=[*guard.LOOPBACK_HOSTS, _in_url(options.host), *options.hosts],
-            origins=[_origin(each) for each in options.origins],
+            hosts=[*guard.LOOPBACK_HOSTS, addresses.in_url(options.host), *options.hosts],
+            origins=[addresses.origin(each) for each in options.origins],
             max_body_bytes=max_body_bytes,
         )
         config = uvicorn.Config(
@@ -68,8 +66,8 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=5,
         )
         super().__init__(config)
-        self.listener = _listen(options.host, options.port)
-        self.url = f"http://{_in_url(options.host)}:{self.listener.getsockname()[1]}"
+        self.listener = addresses.listen(options.host, options.port)
+        self.url = f"http://{addresses.in_url(options.host)}:{self.listener.getsockname()[1]}"
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self.hub.close()  # first, so that clients hear how their tasks ended
@@ -127,31 +125,6 @@ async def _check_sandbox(agent: Agent, root: Path) -> None:
                 "files. Choose a --workspace outside what it is granted."
             )
         _say("There is no sandbox, so conversations can read each other's files, and yours.")
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except (OSError, TypeError) as error:
-        reason = str(getattr(error, "strerror", error)).partition(" (")[0]
-        raise MidstreamError(
-            f"Cannot listen on {host} port {port}: {reason}. Choose another --port or --host."
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    return listener
-
-
-def _in_url(host: str) -> str:
-    return f"[{host}]" if ":" in host else host
-
-
-def _origin(text: str) -> str:
-    if not _ORIGIN.fullmatch(origin := text.strip().lower().rstrip("/")):
-        raise MidstreamError(
-            f"--allow-origin takes one site, as https://app.example, not {text!r}."
-        )
-    return origin
 
 
 def _allow_many_files() -> None:
