@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from statistics import median
 
 from benchmarks.kernel import megabytes
@@ -65,17 +66,17 @@ def many_steps(workspace):
 
     def note(event):
         if isinstance(event, StepEnded):
-            ends.append(time.perf_counter())
+            ends.append((time.perf_counter(), time.process_time()))
             if event.number in (100, 1000):
                 memory[event.number] = peak_mb() + megabytes("Pss")
 
     with subprocess.Popen([sys.executable, "-c", SERVER], stdin=-1, stdout=-1, text=True) as server:
         model = load_model("openai-chat:toy", base_url=server.stdout.readline().strip())
         Agent(model, workspace=workspace, limits=Limits(steps=1000)).run("Count.", on_event=note)
-    early, late = (
-        1000 * median(ends[n] - ends[n - 1] for n in range(e - 50, e)) for e in (100, 1000)
-    )
-    print(f"A step: {early:.1f} ms at 100 and {late:.1f} ms at 1,000, ratio {late / early:.2f}")
+    for clock, name in enumerate(["A step, the server's time included", "The host's CPU in that"]):
+        steps = [1000 * (b[clock] - a[clock]) for a, b in pairwise(ends)]
+        early, late = median(steps[50:100]), median(steps[-50:])
+        print(f"{name}: {early:.1f} ms at 100 and {late:.1f} ms at 1,000, ratio {late / early:.2f}")
     early, late = memory.values()
     print(f"Memory: {early:.0f} MB at 100 and {late:.0f} MB at 1,000, ratio {late / early:.2f}")
 

@@ -2,7 +2,7 @@
 
 python -m benchmarks.native_calls PYTHON
 
-PYTHON is an interpreter with `openai-agents` installed. Both sides run one task against the same
+PYTHON is an interpreter with `openai-agents` installed. All sides run one task against the same
 kind of loopback server, in turn, in processes that have already done one such task.
 """
 
@@ -33,12 +33,18 @@ async def main(task):
 '''
 OURS = """
 from midstream import Agent, tool
-agent = Agent("openai:toy", tools=[tool(price, read_only=True)])
+agent = Agent("openai:toy", tools=[tool(price, read_only=True)], code=sys.argv[1] != "tools")
 
 async def task():
     return (await agent.arun("Go.")).answer
 
-asyncio.run(main(task))
+async def converse():
+    async with agent.conversation() as chat:
+        async def send():
+            return [event async for event in chat.send("Go.")][-1].answer
+        await main(send)
+
+asyncio.run(converse() if sys.argv[1] == "open" else main(task))
 """
 THEIRS = """
 from agents import Agent, Runner, function_tool, set_tracing_disabled
@@ -56,9 +62,14 @@ asyncio.run(main(task))
 
 
 def main(peer):
-    sides = {"Midstream": (sys.executable, OURS), "OpenAI Agents SDK": (peer, THEIRS)}
+    sides = {
+        "OpenAI Agents SDK": (peer, THEIRS, ""),
+        "Midstream, in an open conversation": (sys.executable, OURS, "open"),
+        "Midstream, arun() with code=False": (sys.executable, OURS, "tools"),
+        "Midstream, arun() with a new kernel": (sys.executable, OURS, "kernel"),
+    }
     with (
-        Loopback(*SCRIPT * (2 * RUNS + 2), rate=50) as server,
+        Loopback(*SCRIPT * len(sides) * (RUNS + 1), rate=50) as server,
         tempfile.TemporaryDirectory() as home,
         tempfile.TemporaryDirectory() as workspace,
     ):
@@ -71,8 +82,8 @@ def main(peer):
             "env": os.environ | env,
         }
         running = {
-            name: subprocess.Popen([os.path.abspath(python), "-c", COMMON + code], **options)
-            for name, (python, code) in sides.items()
+            name: subprocess.Popen([os.path.abspath(python), "-c", COMMON + code, mode], **options)
+            for name, (python, code, mode) in sides.items()
         }
         times = {name: [] for name in sides}
         for _ in range(RUNS + 1):
@@ -81,10 +92,10 @@ def main(peer):
                 times[name].append(float(process.stdout.readline()))
         for process in running.values():
             process.communicate()
+    theirs = median(times["OpenAI Agents SDK"][1:])
     for name, (_, *took) in times.items():
-        print(f"{name:20}{median(took):.3f} s  ({min(took):.3f} to {max(took):.3f})")
-    ours, theirs = (median(each[1:]) for each in times.values())
-    print(f"ratio {ours / theirs:.3f}")
+        spread = f"({min(took):.3f} to {max(took):.3f})"
+        print(f"{name:38}{median(took):.3f} s  {spread}  ratio {median(took) / theirs:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """Loads `midstream serve` on loopback: lost events, added delay and memory. Linux only.
 
-    python -m benchmarks.serve [--conversations 100] [--rate 50] [--seconds 20]
+    python -m benchmarks.serve [--conversations 100] [--rate 50] [--seconds 20] [--code]
     python -m benchmarks.serve --long-tool 180
 
-The model, the server and the clients are three processes. The replies are constructed: half prose
-and half code, with a statement every 20 tokens, run in real kernels. Each token carries its number
-and the time when the model sent it. The baseline is the same clients reading the model directly.
+The model, the server and the clients are three processes. The replies are constructed: prose or,
+with --code, half code, with a statement every 20 tokens. Each conversation has a real kernel. Each
+token carries its number and the time when the model sent it. The baseline is the same clients
+reading the model directly.
 """
 
 import argparse
@@ -64,10 +65,10 @@ class Stamped:
 
 
 @functools.cache
-def stamped_reply(tokens):
+def stamped_reply(tokens, with_code):
     steps, section = [], LINE_TOKENS * SECTION_LINES
     for number in range(tokens):
-        is_code = number // section % 2
+        is_code = with_code and number // section % 2
         before = after = ""
         if number % LINE_TOKENS == 0:
             before = 'x = "' if is_code else "Some prose "
@@ -83,8 +84,8 @@ def stamped_reply(tokens):
 
 def reply(exchange):
     match exchange.body["messages"][-1]["content"].splitlines()[-1].split():
-        case ["stream", tokens]:
-            return stamped_reply(int(tokens))
+        case ["prose" | "code" as kind, tokens]:
+            return stamped_reply(int(tokens), kind == "code")
         case ["warm"]:
             return "```python\nx = 0\nfinal_answer(x)\n```\n"
         case ["wait", seconds]:
@@ -188,9 +189,9 @@ def megabytes(processes):
     return sum(each.memory_full_info().pss for each in processes) / 1e6
 
 
-async def load(count, rate, seconds):
+async def load(count, rate, seconds, kind):
     tokens, ramp = int(rate * seconds), RAMP_SECONDS / count
-    task = f"stream {tokens}"
+    task = f"{kind} {tokens}"
     with started(count, rate) as (server, port, model):
         asked = {"model": "toy", "stream": True, "messages": [{"role": "user", "content": task}]}
         direct = await asyncio.gather(
@@ -252,6 +253,7 @@ def main():
     parser.add_argument("--conversations", type=int, default=100)
     parser.add_argument("--rate", type=float, default=50, help="tokens a second, in each")
     parser.add_argument("--seconds", type=float, default=20, help="of each reply")
+    parser.add_argument("--code", action="store_true", help="run statements as well")
     parser.add_argument("--long-tool", type=float, metavar="SECONDS", help="run this check instead")
     options = parser.parse_args()
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # the load shares the server's cores
@@ -259,7 +261,8 @@ def main():
     if options.long_tool:
         held = asyncio.run(long_tool(options.long_tool))
     else:
-        held = asyncio.run(load(options.conversations, options.rate, options.seconds))
+        kind = "code" if options.code else "prose"
+        held = asyncio.run(load(options.conversations, options.rate, options.seconds, kind))
     print("The targets hold." if held else "A target is missed.")
     sys.exit(not held)
 

@@ -45,7 +45,10 @@ class Chat(Wire):
         if request.system:
             messages.append({"role": "system", "content": request.system})
         for turn in turns(request.messages):
-            messages += _user(turn) if turn.role == "user" else [self._assistant(turn)]
+            if len(turn.parts) == 1 and isinstance(only := turn.parts[0], Text):
+                messages.append({"role": turn.role, "content": only.text})
+            else:
+                messages += _user(turn) if turn.role == "user" else [self._assistant(turn)]
         if target.prefix == "openrouter" and target.model.startswith("anthropic/"):
             _mark_for_cache(messages[0], messages[-1])
         body: Json = {"messages": messages, "stream_options": {"include_usage": True}}

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any, ClassVar
 
 from midstream.messages import Call, Image, Message, Part, Reasoning, Text, Usage
@@ -53,21 +52,26 @@ class Wire(ABC):
 
 def turns(messages: tuple[Message, ...]) -> Iterator[Message]:
     """History as every provider takes it: roles alternate, and nothing is empty."""
-    kept = (Message(message.role, tuple(_sendable(message))) for message in messages)
-    spoken = (message for message in kept if message.parts or message.role == "user")
-    for role, group in groupby(spoken, lambda message: message.role):
-        parts = tuple(part for message in group for part in message.parts)
-        yield Message(role, parts or (Text("(empty)"),))
+    merged: list[Message] = []
+    for message in map(_sendable, messages):
+        if merged and merged[-1].role == message.role:
+            merged[-1] = Message(message.role, merged[-1].parts + message.parts)
+        elif message.parts or message.role == "user":
+            merged.append(message)
+    return (turn if turn.parts else Message(turn.role, (Text("(empty)"),)) for turn in merged)
 
 
-def _sendable(message: Message) -> list[Part]:
+def _sendable(message: Message) -> Message:
+    """This runs over all of the history at each step, so the usual message passes as it is."""
+    if len(message.parts) == 1 and type(only := message.parts[0]) is Text and only.text.strip():
+        return message
     parts = [part for part in message.parts if not isinstance(part, Text) or part.text.strip()]
     if message.role == "assistant":
         # No provider takes an image from the assistant, or reasoning that leads to nothing.
         parts = [Text("(an image)") if isinstance(part, Image) else part for part in parts]
         if not any(isinstance(part, Text | Call) for part in parts):
-            return []
-    return parts
+            parts = []
+    return Message(message.role, tuple(parts))
 
 
 def without_last_reasoning(parts: tuple[Part, ...]) -> tuple[Part, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import builtins
 import os
@@ -183,7 +184,8 @@ class Runner:
     def attempt(self, block: Block, text: str, action: Callable[[], None]) -> dict[str, Any]:
         self.enter(block)
         block.halted = False
-        signal.signal(signal.SIGINT, self.on_interrupt)
+        # `signal.signal` takes a tenth of a round trip to look the old handler up in an enum.
+        _signal.signal(signal.SIGINT, self.on_interrupt)
         try:
             try:
                 self.exposed = True

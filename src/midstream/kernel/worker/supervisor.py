@@ -15,7 +15,8 @@ from contextlib import suppress
 
 from .output import Throttle
 
-CHUNK = 1 << 20
+CHUNK = 16 * os.sysconf("SC_PAGE_SIZE")
+"""What a pipe holds. A larger read would map and unmap its buffer each time."""
 PR_SET_CHILD_SUBREAPER = 36
 
 
