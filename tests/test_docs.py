@@ -34,7 +34,7 @@ def run_python(folder, server, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run(tmp_path, page):
     (tmp_path / "example.py").write_text("\n".join(examples(page)))
     with Loopback(default="Done.") as server:

@@ -43,6 +43,7 @@ KERNEL_FAULTS = {
     "os._exit": ("import os\nos._exit(3)", "exit"),
     "garbage": (GARBAGE, "own channel"),
 }
+TIMEOUTS = {"busy": 2, "sleeping": 2, "loop": 2, "runaway": 6}
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ async def test_a_kernel_fault_keeps_earlier_variables(tmp_path, ledger, fault):
         python(f"pay(1)\n{code}\npay(2)"),
         python("final_answer(next(kept))"),
         tools=[ledger],
-        limits=Limits(timeout=2 if "loop" in fault else 60, memory_mb=400, processes=20),
+        limits=Limits(timeout=TIMEOUTS.get(fault.split()[0], 60), memory_mb=400, processes=20),
     )
     assert (ran.result.answer, ledger.paid) == (1, [1])
     assert re.search(told, ran.feedback(2)) and "Tools called: pay(1)" in ran.feedback(2)

@@ -87,7 +87,7 @@ def _build(kind: type[T], table: dict[str, Any], path: Path, prefix: str) -> T:
 
     hints: dict[str, Any] = get_type_hints(kind)
     hints.pop("config", None)
-    spellings = {name.rstrip("_"): name for name in hints}
+    spellings: dict[str, str] = {name.rstrip("_"): name for name in hints}
     values: dict[str, Any] = {}
     for key, value in table.items():
         where = f"{path}: {prefix}{key}"

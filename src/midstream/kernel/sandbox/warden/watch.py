@@ -37,11 +37,22 @@ def watch(plan: Plan, child: int) -> None:
                 due = time.monotonic() + pause
     finally:
         _end_all(family, spared=child if 0 in ready else 0)  # It has an exit code to pass on.
-    if os.getppid() != plan.host:
+    if _is_dying(plan.host) or os.getppid() != plan.host:
         from .remove import remove_tree
 
         remove_tree(plan.private)
     _exit_as(-signal.SIGKILL if code is None else code)
+
+
+def _is_dying(host: int) -> bool:
+    """Bubblewrap goes with the host's thread that started it, before we become an orphan."""
+    try:
+        with open(f"/proc/{host}/status") as file:
+            status = dict(line.partition(":")[::2] for line in file)
+    except OSError:
+        return False
+    killed = int(status.get("ShdPnd", "0"), 16) >> (signal.SIGKILL - 1) & 1
+    return bool(killed) or status["State"].split()[0] in ("Z", "X")
 
 
 def _reap(child: int) -> int | None:
