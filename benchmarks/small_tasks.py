@@ -1,6 +1,6 @@
 """How many of eight small, constructed tasks a real model solves. One greedy run each.
 
-python -m benchmarks.small_tasks MODEL [--show]
+python -m benchmarks.small_tasks MODEL [--tasks N] [--show]
 """
 
 import argparse
@@ -65,11 +65,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--show", action="store_true", help="show each step")
-    parser.add_argument("--first", type=int, default=1, help="the task to start at")
+    parser.add_argument("--tasks", type=int, metavar="N", help="only the first N")
     options = parser.parse_args()
     hosted = {} if options.model.startswith("local:") else {"temperature": 0}
     model, solved, began = load_model(options.model, **hosted), 0, time.monotonic()
-    for task, expected, tools in TASKS[options.first - 1 :]:
+    for task, expected, tools in TASKS[: options.tasks]:
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
             for name, text in FILES.items():
                 Path(folder, name).write_text(text)
