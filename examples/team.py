@@ -18,8 +18,19 @@ def landings(harbour: str) -> list[int]:
     return TONNES[harbour]
 
 
-researcher = Agent(name="researcher", description="Returns fish landings.", tools=[landings])
-analyst = Agent(name="analyst", description="Does statistics on numbers.")
+researcher = Agent(
+    name="researcher",
+    description="Returns fish landings.",
+    instructions="Only fetch. Keep the list in a variable, data, and call final_answer(data).",
+    tools=[landings],
+    limits=Limits(steps=4),
+)
+analyst = Agent(
+    name="analyst",
+    description="Does statistics on numbers.",
+    instructions="There are no files. The numbers are in the task, or in the variable data.",
+    limits=Limits(steps=4),
+)
 
 
 def show(event: events.Event) -> None:
