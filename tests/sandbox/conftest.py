@@ -10,7 +10,7 @@ import pytest
 
 import midstream
 from midstream.kernel.sandbox import backends, landlock
-from midstream.kernel.sandbox.warden.remove import remove_tree
+from midstream.kernel.sandbox.monitor.remove import remove_tree
 from tests.sandbox.machine import NOBODY, SYSTEM_PYTHON, Machine
 
 # Ubuntu 24.04 has Landlock's ABI 4, and Debian 12 has 2, the oldest that we accept.

@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from midstream.kernel.sandbox import bubblewrap
-from midstream.kernel.sandbox.warden import processes
+from midstream.kernel.sandbox.monitor import processes
 from tests.sandbox.machine import eventually
 
-# Shared memory is not covered by resource limits, so this is for the warden to stop.
+# Shared memory is not covered by resource limits, so this is for the monitor to stop.
 HOG = """
 import mmap, os, time
 def hog(megabytes, linger=0):
@@ -130,14 +130,14 @@ def test_nothing_outlives_a_killed_host(machine):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux shows another's processor time.")
 def test_a_sleeping_sandbox_is_not_weighed_again_until_it_runs(monkeypatch):
-    monkeypatch.setattr(processes, "LONGEST_REST", 3600)
+    monkeypatch.setattr(processes, "MAX_IDLE", 3600)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        family = processes.Family(child.pid, is_bubblewrap=False)
-        eventually(lambda: not family.has_stirred())
+        family = processes.ProcessTree(child.pid, is_bubblewrap=False)
+        eventually(lambda: not family.may_have_run())
         child.stdin.write(b"up\n")
         child.stdin.flush()
         assert child.stdout.readline() == b"up\n"
-        eventually(family.has_stirred)
+        eventually(family.may_have_run)
 
 
 def test_under_bubblewrap_the_machine_is_searched_only_for_someone_missing(monkeypatch):
@@ -153,7 +153,7 @@ def test_under_bubblewrap_the_machine_is_searched_only_for_someone_missing(monke
             child.stdout.readline()
 
         run(b":")
-        family = processes.Family(child.pid, is_bubblewrap=True)
+        family = processes.ProcessTree(child.pid, is_bubblewrap=True)
         first = [each.pid for each in family.living()]
         assert len(first) == 3
         with monkeypatch.context() as patched:

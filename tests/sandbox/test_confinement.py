@@ -12,14 +12,14 @@ import pytest
 
 from midstream.errors import MidstreamError
 from midstream.kernel.sandbox import Sandbox, backends, bubblewrap, confine, landlock, report
-from midstream.kernel.sandbox.warden import rlimits
+from midstream.kernel.sandbox.monitor import rlimits
 from midstream.limits import Limits
 from tests.sandbox.test_caps import DAEMON, is_locked
 
 WORKING = [name for name, backend in backends.BY_NAME.items() if not backend.obstacle()]
 SANDBOXES = {name: Sandbox(backend=name) for name in WORKING}
 SANDBOXES["unconfined"] = Sandbox(unconfined=True)
-if "bubblewrap" in WORKING:  # This one starts under its warden instead of beside it.
+if "bubblewrap" in WORKING:  # This one starts under its monitor instead of beside it.
     SANDBOXES["bubblewrap-network"] = Sandbox(backend="bubblewrap", network=True)
 each_sandbox = pytest.mark.parametrize("sandbox", SANDBOXES.values(), ids=SANDBOXES)
 
@@ -72,7 +72,7 @@ async def test_a_kill_takes_everything_and_it_can_start_again(sandbox, workspace
 
 async def test_a_kill_that_comes_as_it_starts_takes_everything_too(workspace):
     async with confined(Sandbox(unconfined=True), workspace) as confinement:
-        confinement.python = "/bin/sh"  # It starts sooner than its warden can get ready.
+        confinement.python = "/bin/sh"  # It starts sooner than its monitor can get ready.
         process = await confinement.spawn(["-c", "sleep 150 & kill $PPID; wait"])
         await asyncio.wait_for(process.communicate(), 60)  # An orphan would hold the pipes open.
         assert process.returncode == -signal.SIGKILL

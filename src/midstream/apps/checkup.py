@@ -12,7 +12,7 @@ from midstream.apps.setup import set_up
 from midstream.errors import MidstreamError, missing_extra, require_workspace
 from midstream.events import Event, Notice
 from midstream.kernel.sandbox import Sandbox
-from midstream.kernel.sandbox.doctor import Report, report
+from midstream.kernel.sandbox.doctor import SandboxReport, report
 from midstream.search.skills import Skills
 from midstream.store.home import home
 
@@ -50,7 +50,7 @@ def check_up(settings: Settings) -> bool:
     _row("Extras", ", ".join(filter(_has_extra, EXTRAS)) or "none")
     _row("Other extras", ", ".join(name for name in EXTRAS if not _has_extra(name)) or "none")
     for index, backend in enumerate(found.backends):
-        state = "works" if backend.works else f"no. {backend.why} {backend.mend}".strip()
+        state = "works" if backend.works else f"no. {backend.why} {backend.fix}".strip()
         _row("" if index else "Backends", f"{backend.name}: {state}")
     if agent.skills:
         skills = list(Skills(agent.skills, _warn, workspace))
@@ -69,7 +69,7 @@ def check_up(settings: Settings) -> bool:
     return not problems
 
 
-def _in_force(found: Report) -> None:
+def _in_force(found: SandboxReport) -> None:
     _row("In force", found.backend)
     _row("Kernel", f"Python {found.python_version} at {found.python}")
     _row("Code can", ", ".join(name for name, can in found.allowed.items() if can))

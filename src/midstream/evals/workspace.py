@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from midstream.kernel.sandbox.warden.remove import remove_tree
+from midstream.kernel.sandbox.monitor.remove import remove_tree
 
 
 @contextmanager

@@ -4,15 +4,15 @@ from typing import Protocol
 
 from midstream.errors import MidstreamError
 from midstream.kernel.sandbox import bubblewrap, landlock, seatbelt
+from midstream.kernel.sandbox.monitor.plan import LaunchPlan
 from midstream.kernel.sandbox.policy import Obstacle, Policy
-from midstream.kernel.sandbox.warden.plan import Plan
 
 
 class Backend(Protocol):
     def obstacle(self) -> Obstacle | None:
         """Why it does not work on this machine, if it does not."""
 
-    def prepare(self, plan: Plan, policy: Policy) -> None:
+    def prepare(self, plan: LaunchPlan, policy: Policy) -> None:
         """Change a plan that runs its command freely into one that holds it to the policy."""
 
 
@@ -26,7 +26,7 @@ def choose(named: str | None) -> str:
             return name
         obstacles[name] = obstacle
     lines = [
-        f"  {name}: {obstacle.why}" + (f". To mend it, {obstacle.mend}." if obstacle.mend else ".")
+        f"  {name}: {obstacle.why}" + (f". To fix it, {obstacle.fix}." if obstacle.fix else ".")
         for name, obstacle in obstacles.items()
     ]
     raise MidstreamError(

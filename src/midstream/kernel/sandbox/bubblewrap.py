@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from midstream.kernel.sandbox import landlock, seccomp
+from midstream.kernel.sandbox.monitor.plan import LaunchPlan
 from midstream.kernel.sandbox.paths import within
 from midstream.kernel.sandbox.policy import Obstacle, Policy
-from midstream.kernel.sandbox.warden.plan import Plan
 
 ISOLATE = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
 TMP = Path("/tmp")
@@ -28,7 +28,7 @@ def obstacle() -> Obstacle | None:
     return _trial(program)
 
 
-def prepare(plan: Plan, policy: Policy) -> None:
+def prepare(plan: LaunchPlan, policy: Policy) -> None:
     mounts = _mounts(policy)
     if os.stat(os.devnull).st_uid == os.geteuid():  # As their owner, it could change their modes.
         copies = _device_copies(policy.private)

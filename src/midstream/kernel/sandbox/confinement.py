@@ -11,14 +11,14 @@ from pathlib import Path
 
 from midstream.errors import MidstreamError, require_workspace
 from midstream.kernel.sandbox import backends, landlock, launcher
+from midstream.kernel.sandbox.monitor.plan import LaunchPlan
+from midstream.kernel.sandbox.monitor.remove import remove_tree
 from midstream.kernel.sandbox.policy import Policy, make_policy, make_private
 from midstream.kernel.sandbox.settings import Sandbox, strings
 from midstream.kernel.sandbox.starting import kill_group, start, start_plan
-from midstream.kernel.sandbox.warden.plan import Plan
-from midstream.kernel.sandbox.warden.remove import remove_tree
 from midstream.limits import Limits
 
-_LAUNCHER_GRACE, _WARDEN_GRACE, _PATIENCE, _MOST_OUTPUT = 2, 10, 60, 1 << 20
+_LAUNCHER_GRACE, _MONITOR_GRACE, _ASK_TIMEOUT, _MAX_OUTPUT = 2, 10, 60, 1 << 20
 
 
 class Confinement:
@@ -71,7 +71,7 @@ class Confinement:
         assert process.stdin and process.stdout and process.stderr
         process.stdin.close()
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_ASK_TIMEOUT):
                 output, errors = await asyncio.gather(_head(process.stdout), _head(process.stderr))
                 if await process.wait() == 0:
                     return output
@@ -88,18 +88,18 @@ class Confinement:
             async with self._changing:
                 processes, self._processes = self._processes, []
                 for process in processes:  # Before any wait, which may be cancelled.
-                    self._dismiss(process)
-                await asyncio.gather(*map(self._see_out, processes))
+                    self._ask_to_exit(process)
+                await asyncio.gather(*map(self._wait_or_kill, processes))
         finally:
             remove_tree(str(self._private))
 
     @property
     def capped(self) -> bool:
-        """Whether a warden holds it to the limits on memory and processes."""
+        """Whether a monitor holds it to the limits on memory and processes."""
         return self.policy is not None and sys.platform != "win32"
 
-    def _plan(self, command: list[str], policy: Policy) -> Plan:
-        plan = Plan()
+    def _plan(self, command: list[str], policy: Policy) -> LaunchPlan:
+        plan = LaunchPlan()
         plan.command, plan.env, plan.cwd = command, policy.env, str(policy.workspace)
         plan.host, plan.private, plan.breach = os.getpid(), str(self._private), str(self._breach)
         plan.memory_mb = int(min(self._limits.memory_mb, 2**40))
@@ -108,17 +108,17 @@ class Confinement:
             backends.BY_NAME[self.backend].prepare(plan, policy)
         return plan
 
-    def _dismiss(self, process: Process) -> None:
+    def _ask_to_exit(self, process: Process) -> None:
         if self.capped and process.stdin and process.returncode is None:
-            process.kill()  # A warden that runs beside it has no pipes, and follows by itself.
+            process.kill()  # A monitor that runs beside it has no pipes, and follows by itself.
         # `wait` also waits for the pipes, which a reader may have left full. A launcher is ended
         # by closing its input too: killing Docker's client would leave the container running.
         for pipe in filter(None, map(_transport(process).get_pipe_transport, range(3))):
             pipe.close()
 
-    async def _see_out(self, process: Process) -> None:
+    async def _wait_or_kill(self, process: Process) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_WARDEN_GRACE if self.capped else _LAUNCHER_GRACE):
+            async with asyncio.timeout(_MONITOR_GRACE if self.capped else _LAUNCHER_GRACE):
                 await process.wait()
         kill_group(process)
         await process.wait()
@@ -171,7 +171,7 @@ def _transport(process: Process) -> asyncio.SubprocessTransport:
 
 async def _head(stream: asyncio.StreamReader) -> str:
     try:
-        content = await stream.readexactly(_MOST_OUTPUT)
+        content = await stream.readexactly(_MAX_OUTPUT)
     except asyncio.IncompleteReadError as ended:
         content = ended.partial
     return content.decode(errors="replace")

@@ -58,11 +58,11 @@ class BackendReport:
     name: str
     works: bool
     why: str = ""
-    mend: str = ""
+    fix: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
+class SandboxReport:
     backends: tuple[BackendReport, ...]
     problem: str = ""
     """Why no kernel would start with these settings. If it is set, the rest is empty."""
@@ -80,9 +80,9 @@ class Report:
     processes: int | None = None
 
 
-async def report(sandbox: Sandbox, workspace: Path, limits: Limits) -> Report:
+async def report(sandbox: Sandbox, workspace: Path, limits: Limits) -> SandboxReport:
     """Installs nothing, and reports a sandbox that cannot start instead of raising."""
-    found = Report(backends=tuple([await _try_backend(name) for name in BACKENDS]))
+    found = SandboxReport(backends=tuple([await _try_backend(name) for name in BACKENDS]))
     try:
         confinement = await confine(replace(sandbox, packages=()), workspace, limits, _ignore)
         try:
@@ -112,7 +112,7 @@ def _ignore(_: str) -> None:
 
 async def _try_backend(name: str) -> BackendReport:
     if obstacle := backends.BY_NAME[name].obstacle():
-        return BackendReport(name, False, obstacle.why, obstacle.mend)
+        return BackendReport(name, False, obstacle.why, obstacle.fix)
     with tempfile.TemporaryDirectory() as empty:
         try:
             confinement = await confine(Sandbox(backend=name), Path(empty), Limits(), _ignore)

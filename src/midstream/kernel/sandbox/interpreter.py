@@ -29,12 +29,12 @@ class Interpreter:
 def find_interpreter(named: str | None, workspace: Path, writable: Sequence[Path]) -> Interpreter:
     """Whatever lies in `writable` may have been written by the model, and is never run here."""
     path = _choose(named, workspace)
-    if not within(real(path), writable) and not _planted(path, writable):
+    if not within(real(path), writable) and not _via_writable_link(path, writable):
         path = _behind_shim(path)
     venv = path.parent.parent
     needs, links, programs = [], links_to(path), [real(path)]
     if (venv / "pyvenv.cfg").is_file():
-        if not within(real(venv), writable) and _planted(venv, writable):
+        if not within(real(venv), writable) and _via_writable_link(venv, writable):
             raise MidstreamError(
                 f"{venv} is a link out of the workspace, which the sandbox does not follow. "
                 f"If you trust it, name its target: --python {real(venv) / IN_VENV}"
@@ -45,7 +45,7 @@ def find_interpreter(named: str | None, workspace: Path, writable: Sequence[Path
             programs += [real(home / name) for name in ("python3", "python")]
     for program in dict.fromkeys(programs):
         needs += _installation(program)
-    if not _planted(path, writable):
+    if not _via_writable_link(path, writable):
         needs.append(real(path))
     return Interpreter(
         path, tuple(p for p in set(needs) if os.path.exists(p) and real(p) == p), links
@@ -71,7 +71,7 @@ def _choose(named: str | None, workspace: Path) -> Path:
     return Path(os.path.abspath(found))
 
 
-def _planted(path: Path, writable: Sequence[Path]) -> bool:
+def _via_writable_link(path: Path, writable: Sequence[Path]) -> bool:
     return any(within(link, writable) for link in links_to(path))
 
 

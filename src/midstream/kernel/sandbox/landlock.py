@@ -5,9 +5,9 @@ from pathlib import Path
 
 from midstream.errors import MidstreamError
 from midstream.kernel.sandbox import seccomp
+from midstream.kernel.sandbox.monitor.plan import LaunchPlan
 from midstream.kernel.sandbox.policy import Obstacle, Policy
 from midstream.kernel.sandbox.seccomp import ABSENT, AF_UNIX, ALLOW, ASK, DENY, Is, Rules, always
-from midstream.kernel.sandbox.warden.plan import Plan
 
 # The versions of Landlock's interface that brought what we use.
 OLDEST, TRUNCATION, DEVICE_CONTROL, SCOPES, SOCKET_FILES = 2, 3, 5, 6, 9
@@ -21,7 +21,7 @@ SCOPE_ABSTRACT_SOCKETS, SCOPE_SIGNALS = 1, 2
 
 def abi() -> int:
     """The version of Landlock in this kernel, or 0."""
-    from midstream.kernel.sandbox.warden import linux
+    from midstream.kernel.sandbox.monitor import linux
 
     try:
         return linux.landlock_abi()
@@ -48,7 +48,7 @@ def check(policy: Policy) -> None:
         )
 
 
-def prepare(plan: Plan, policy: Policy) -> None:
+def prepare(plan: LaunchPlan, policy: Policy) -> None:
     version = abi()
     handled = TRUNCATE - 1
     for since, right in (
@@ -138,18 +138,18 @@ def _sockets(version: int) -> Rules:
     unix, stream, packets = Is(0, AF_UNIX), Is(1, 1, 0xF), Is(1, 5, 0xF)
     # A datagram socket needs no `connect`: each message can name its own address.
     connected = [([unix, stream], ALLOW), ([unix, packets], ALLOW), ([unix], DENY)]
-    if _can_borrow():
+    if _can_copy_sockets():
         return {"socket": connected, "socketpair": connected, **always(ASK, "connect")}
     return {"socket": [([unix], DENY)], "socketpair": connected}
 
 
-def _can_borrow() -> bool:
-    """Whether the warden can connect a socket for the code. Docker's own filter forbids that."""
-    from midstream.kernel.sandbox.warden import linux
+def _can_copy_sockets() -> bool:
+    """Whether the monitor can connect a socket for the code. Docker's own filter forbids that."""
+    from midstream.kernel.sandbox.monitor import linux
 
     try:
         with open(os.devnull) as file:
-            os.close(linux.borrow(os.getpid(), file.fileno()))
+            os.close(linux.copy_descriptor(os.getpid(), file.fileno()))
     except OSError:
         return False
     return True

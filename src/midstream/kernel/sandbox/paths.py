@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-MOST_LINKS = 40  # Linux gives up here too.
+MAX_LINKS = 40  # Linux gives up here too.
 
 
 def real(path: str | Path) -> Path:
@@ -31,7 +31,7 @@ def links_to(path: Path) -> dict[Path, str]:
     """Each symbolic link that is followed on the way to an absolute path, with its text."""
     links = {}
     reached, ahead, followed = path.anchor, list(path.parts[1:]), 0
-    while ahead and followed < MOST_LINKS:
+    while ahead and followed < MAX_LINKS:
         step = os.path.normpath(os.path.join(reached, ahead.pop(0)))
         if os.path.islink(step):
             links[Path(step)] = target = os.readlink(step)

@@ -43,7 +43,7 @@ class Obstacle:
     """What keeps a backend from working."""
 
     why: str
-    mend: str = ""
+    fix: str = ""
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def make_policy(
     data = real(home())
     if not sandbox.unconfined:
         _refuse_wide_workspace(write[0], granted=write[2:])
-        _refuse_planted_links([*named["read"], *named["write"], home().absolute()], write)
+        _refuse_writable_links([*named["read"], *named["write"], home().absolute()], write)
     python = os.fspath(sandbox.python) if sandbox.python else None
     interpreter = find_interpreter(python, write[0], () if sandbox.unconfined else write)
     system, system_links = _system()
@@ -153,7 +153,7 @@ def _refuse_wide_workspace(workspace: Path, granted: Sequence[Path]) -> None:
         )
 
 
-def _refuse_planted_links(paths: Sequence[Path], write: Sequence[Path]) -> None:
+def _refuse_writable_links(paths: Sequence[Path], write: Sequence[Path]) -> None:
     """Code from an earlier task may have put a link where a granted folder was."""
     for path in paths:
         for link in links_to(path):

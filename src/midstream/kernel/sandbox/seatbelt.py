@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from midstream.kernel.sandbox.monitor.plan import LaunchPlan
 from midstream.kernel.sandbox.paths import within
 from midstream.kernel.sandbox.policy import Obstacle, Policy
-from midstream.kernel.sandbox.warden.plan import Plan
 
 PROGRAM = "/usr/bin/sandbox-exec"
 
@@ -49,7 +49,7 @@ def obstacle() -> Obstacle | None:
     return None if os.path.exists(PROGRAM) else Obstacle(f"{PROGRAM} is missing")
 
 
-def prepare(plan: Plan, policy: Policy) -> None:
+def prepare(plan: LaunchPlan, policy: Policy) -> None:
     text, parameters = profile(policy)
     definitions = [f"-D{name}={path}" for name, path in parameters.items()]
     plan.command = [PROGRAM, "-p", text, *definitions, "--", *plan.command]

@@ -1,4 +1,4 @@
-"""Starts a plan's command and its warden."""
+"""Starts a plan's command and its monitor."""
 
 import asyncio
 import os
@@ -12,14 +12,14 @@ from typing import Any
 
 from midstream.errors import MidstreamError
 from midstream.kernel.sandbox.interpreter import HOST_PYTHON
+from midstream.kernel.sandbox.monitor.plan import LaunchPlan
 from midstream.kernel.sandbox.paths import real
-from midstream.kernel.sandbox.warden.plan import Plan
 
 _DESCRIPTORS = "/proc/self/fd" if sys.platform == "linux" else "/dev/fd"
 # Under uvloop a child inherits every file that allows it, such as a server's listening socket.
-_WARDEN = (
+_MONITOR = (
     f"import os, sys; os.closerange(3, max(map(int, os.listdir({_DESCRIPTORS!r}))) + 1); "
-    "sys.path.append(sys.argv.pop()); from warden.start import main; main()"
+    "sys.path.append(sys.argv.pop()); from monitor.start import main; main()"
 )
 _HERE = str(real(__file__).parent)
 
@@ -35,15 +35,15 @@ async def start(command: list[str], cwd: str | Path, env: dict[str, str], **more
         raise MidstreamError(f"Could not start {command[0]}: {error.strerror}.") from error
 
 
-async def start_plan(plan: Plan, started: list[Process]) -> Process:
+async def start_plan(plan: LaunchPlan, started: list[Process]) -> Process:
     """Returns the process that has the command's pipes. Each is added to `started` at once."""
     closes_files = isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
     if plan.bubblewrap and closes_files and not (plan.freeze_devices or plan.landlock):
-        return await _start_beside_warden(plan, started)
-    started.append(warden := await _start_warden(plan))
-    # The warden must be asked: killed outright, it could not take the orphans with it.
-    warden.kill = lambda: _terminate(warden)  # type: ignore[method-assign]
-    return warden
+        return await _start_beside_monitor(plan, started)
+    started.append(monitor := await _start_monitor(plan))
+    # The monitor must be asked: killed outright, it could not take the orphans with it.
+    monitor.kill = lambda: _terminate(monitor)  # type: ignore[method-assign]
+    return monitor
 
 
 def _terminate(process: Process) -> None:
@@ -62,18 +62,18 @@ def kill_group(process: Process) -> None:
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-async def _start_warden(plan: Plan, **streams: int) -> Process:
+async def _start_monitor(plan: LaunchPlan, **streams: int) -> Process:
     descriptor, path = tempfile.mkstemp(dir=plan.private)
     os.close(descriptor)
     plan.save(path)
     env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
-    command = [str(HOST_PYTHON), "-I", "-S", "-c", _WARDEN, path, _HERE]
+    command = [str(HOST_PYTHON), "-I", "-S", "-c", _MONITOR, path, _HERE]
     return await start(command, "/", env, **streams)
 
 
-async def _start_beside_warden(plan: Plan, started: list[Process]) -> Process:
-    """Bubblewrap keeps its own processes together, so it need not wait for a warden to start."""
-    from midstream.kernel.sandbox.warden.rlimits import set_limits
+async def _start_beside_monitor(plan: LaunchPlan, started: list[Process]) -> Process:
+    """Bubblewrap keeps its own processes together, so it need not wait for a monitor to start."""
+    from midstream.kernel.sandbox.monitor.rlimits import set_limits
 
     with ExitStack() as ours:
         (held, release), (ended, alive) = os.pipe(), os.pipe()
@@ -88,11 +88,11 @@ async def _start_beside_warden(plan: Plan, started: list[Process]) -> Process:
         started.append(process)
         process.kill = process.terminate = lambda: kill_group(process)  # type: ignore[method-assign]
         try:
-            # It may have failed at once, or be setuid. The warden holds the caps regardless.
+            # It may have failed at once, or be setuid. The monitor holds the caps regardless.
             with suppress(ProcessLookupError, PermissionError):
                 set_limits(plan, process.pid)
             plan.started = process.pid
-            started.append(await _start_warden(plan, stdin=ended, stdout=DEVNULL, stderr=DEVNULL))
+            started.append(await _start_monitor(plan, stdin=ended, stdout=DEVNULL, stderr=DEVNULL))
         except BaseException:
             process.kill()
             raise

@@ -3,10 +3,10 @@
 import resource
 import sys
 
-from .plan import Plan
+from .plan import LaunchPlan
 
 
-def set_limits(plan: Plan, pid: int) -> None:
+def set_limits(plan: LaunchPlan, pid: int) -> None:
     resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     resource.prlimit(pid, resource.RLIMIT_DATA, (_below(plan.memory_mb << 20, hard), hard))

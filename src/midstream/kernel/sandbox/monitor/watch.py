@@ -7,15 +7,15 @@ import sys
 import time
 from contextlib import suppress
 
-from .plan import Plan
-from .processes import Family, Process, command_of, share_of_memory
+from .plan import LaunchPlan
+from .processes import ProcessInfo, ProcessTree, command_of, share_of_memory
 
 TICK = 0.05 if sys.platform == "linux" else 0.5
 IDLE_TICK = 0.2  # A server may keep a hundred idle sandboxes, and each waking costs.
 KERNEL = 3  # Its supervisor, worker and standby, which are forks of one command.
 
 
-def watch(plan: Plan, child: int, blocked: tuple[int, ...]) -> None:
+def watch(plan: LaunchPlan, child: int, blocked: tuple[int, ...]) -> None:
     """Never returns: this process ends as the child did."""
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -23,7 +23,7 @@ def watch(plan: Plan, child: int, blocked: tuple[int, ...]) -> None:
     for number in blocked:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
-    family = Family(child, is_bubblewrap=bool(plan.bubblewrap))
+    tree = ProcessTree(child, is_bubblewrap=bool(plan.bubblewrap))
     due, code = time.monotonic() + TICK, None
     sources, ready = [woken, 0] if plan.started else [woken], list[int]()
     try:
@@ -32,13 +32,13 @@ def watch(plan: Plan, child: int, blocked: tuple[int, ...]) -> None:
             if 0 in ready or (ready and set(os.read(woken, 4096)) - {signal.SIGCHLD}):
                 break
             if (began := time.monotonic()) >= due:
-                if stirred := family.has_stirred():
-                    _hold_to_caps(plan, family)
+                if active := tree.may_have_run():
+                    _enforce_caps(plan, tree)
                 # Weighing gigabytes takes a while: never spend more than half a core on it.
-                pause = max(TICK if stirred else IDLE_TICK, min(time.monotonic() - began, 0.5))
+                pause = max(TICK if active else IDLE_TICK, min(time.monotonic() - began, 0.5))
                 due = time.monotonic() + pause
     finally:
-        _end_all(family, spared=child if 0 in ready else 0)  # It has an exit code to pass on.
+        _end_all(tree, spared=child if 0 in ready else 0)  # It has an exit code to pass on.
     if _is_dying(plan.host) or os.getppid() != plan.host:
         from .remove import remove_tree
 
@@ -65,39 +65,39 @@ def _reap(child: int) -> int | None:
     return None
 
 
-def _hold_to_caps(plan: Plan, family: Family) -> None:
-    everyone = family.living()
+def _enforce_caps(plan: LaunchPlan, tree: ProcessTree) -> None:
+    everyone = tree.living()
     wrappers = 2 if plan.bubblewrap else 0
     inside = everyone[wrappers:]
     if len(inside) > plan.processes:
-        _say(plan, f"The sandbox passed its limit of {plan.processes} processes.")
+        _record_breach(plan, f"The sandbox passed its limit of {plan.processes} processes.")
         # All but the kernel go, since any that were spared could breed again.
         command = command_of(inside[0])
         kernel = [p for p in inside if command_of(p) == command][: min(KERNEL, plan.processes)]
-        _kill_all_but(family, {p.pid for p in (*everyone[:wrappers], *kernel)})
+        _kill_all_but(tree, {p.pid for p in (*everyone[:wrappers], *kernel)})
     elif sum(process.resident for process in inside) > plan.memory_mb << 20:
         _kill_largest(plan, inside)
 
 
-def _kill_largest(plan: Plan, processes: list[Process]) -> None:
+def _kill_largest(plan: LaunchPlan, processes: list[ProcessInfo]) -> None:
     cap = plan.memory_mb << 20
     shares = {process.pid: process.resident for process in processes}
     for _ in range(2):  # A fork that ends while we weigh has its pages counted twice.
         shares = {pid: min(share, share_of_memory(pid)) for pid, share in shares.items()}
         if sum(shares.values()) <= cap:
             return
-    _say(plan, f"The sandbox passed its memory limit of {plan.memory_mb} MB.")
+    _record_breach(plan, f"The sandbox passed its memory limit of {plan.memory_mb} MB.")
     while sum(shares.values()) > cap:
         largest = max(shares, key=shares.__getitem__)
         _send(largest, signal.SIGKILL)
         del shares[largest]
 
 
-def _kill_all_but(family: Family, spared: set[int]) -> None:
+def _kill_all_but(tree: ProcessTree, spared: set[int]) -> None:
     """Stop them first, so that none is replaced while the rest are being killed."""
     stopped: set[int] = set()
     for _ in range(10):  # One of the spared may be the breeder.
-        if not (fresh := {process.pid for process in family.living()} - spared - stopped):
+        if not (fresh := {process.pid for process in tree.living()} - spared - stopped):
             break
         for pid in fresh:
             _send(pid, signal.SIGSTOP)
@@ -106,10 +106,10 @@ def _kill_all_but(family: Family, spared: set[int]) -> None:
         _send(pid, signal.SIGKILL)
 
 
-def _end_all(family: Family, spared: int) -> None:
+def _end_all(tree: ProcessTree, spared: int) -> None:
     deadline = time.monotonic() + 5  # One that waits on a dead disk will die when it wakes.
     while time.monotonic() < deadline:
-        living = [process for process in family.living() if process.pid != spared]
+        living = [process for process in tree.living() if process.pid != spared]
         for process in living:
             _kill_with_group(process)
         try:
@@ -121,7 +121,7 @@ def _end_all(family: Family, spared: int) -> None:
         time.sleep(0.001)
 
 
-def _kill_with_group(process: Process) -> None:
+def _kill_with_group(process: ProcessInfo) -> None:
     if process.group not in (0, os.getpgrp()):
         _send(-process.group, signal.SIGKILL)
     _send(process.pid, signal.SIGKILL)
@@ -132,7 +132,7 @@ def _send(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def _say(plan: Plan, breach: str) -> None:
+def _record_breach(plan: LaunchPlan, breach: str) -> None:
     with suppress(OSError):  # A full disk must not spare the offender.
         with open(plan.breach + ".new", "w") as file:
             file.write(breach)

@@ -1,11 +1,11 @@
-"""What the host tells the warden."""
+"""What the host tells the monitor."""
 
 import marshal
 import os
 
 
-class Plan:
-    """Not a dataclass, as importing that module would double the warden's start."""
+class LaunchPlan:
+    """Not a dataclass, as importing that module would double the monitor's start."""
 
     command: list[str]
     env: dict[str, str]
@@ -26,7 +26,7 @@ class Plan:
     landlock: tuple[int, int, list[tuple[str, int]]] | None = None
     """The arguments of `linux.restrict`."""
     seccomp: tuple[int, bytes] | None = None
-    """The arguments of `linux.install_filter`. The warden answers that filter's questions."""
+    """The arguments of `linux.install_filter`. The monitor answers that filter's questions."""
     calls: dict[int, str]
     """With `seccomp`: the name of each system call."""
     writable: list[str]
@@ -35,7 +35,7 @@ class Plan:
     def bubblewrap_files(self) -> tuple[int, int]:
         """Options go by descriptor, so that no granted value shows in `ps`."""
         assert self.bubblewrap
-        return self._nameless(self.bubblewrap[1]), self._nameless(self.bubblewrap[2])
+        return self._unnamed_file(self.bubblewrap[1]), self._unnamed_file(self.bubblewrap[2])
 
     def bubblewrap_command(self, options: int, rules: int) -> list[str]:
         assert self.bubblewrap
@@ -47,7 +47,7 @@ class Plan:
             marshal.dump(vars(self), file)
 
     @classmethod
-    def take(cls, path: str) -> "Plan":
+    def take(cls, path: str) -> "LaunchPlan":
         """Read a plan and remove it, as its environment may hold secrets."""
         plan = cls()
         with open(path, "rb") as file:
@@ -55,7 +55,7 @@ class Plan:
         os.unlink(path)
         return plan
 
-    def _nameless(self, content: bytes) -> int:
+    def _unnamed_file(self, content: bytes) -> int:
         """Conda's Python has no `os.memfd_create`, and `tempfile` is slow to import."""
         path = os.path.join(self.private, os.urandom(8).hex())
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)

@@ -72,7 +72,7 @@ def freeze_devices() -> None:
     call("mount", None, b"/dev", None, remount | bind | read_only | no_suid, None)
 
 
-def borrow(pid: int, descriptor: int) -> int:
+def copy_descriptor(pid: int, descriptor: int) -> int:
     """A copy of another process's open file."""
     process = call("syscall", PIDFD_OPEN, pid, 0)
     try:

@@ -5,10 +5,10 @@ import sys
 import time
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
-LONGEST_REST = 5.0  # Then look anyway, for a process whose parent ended as we looked.
+MAX_IDLE = 5.0  # Then look anyway, for a process whose parent ended as we looked.
 
 
-class Process:
+class ProcessInfo:
     def __init__(self, pid: int, parent: int, group: int, alive: bool, resident: int) -> None:
         self.pid, self.parent, self.group = pid, parent, group
         self.alive, self.resident = alive, resident
@@ -22,12 +22,12 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def look_up(pid: int) -> Process | None:
+def look_up(pid: int) -> ProcessInfo | None:
     fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     if not fields:
         return None
     alive = fields[0] != b"Z" or int(fields[17]) > 1  # Threads can outlive the first.
-    return Process(pid, int(fields[1]), int(fields[2]), alive, int(fields[21]) * PAGE)
+    return ProcessInfo(pid, int(fields[1]), int(fields[2]), alive, int(fields[21]) * PAGE)
 
 
 def all_pids(proc: str = "/proc") -> list[int]:
@@ -53,7 +53,7 @@ def share_of_memory(pid: int) -> int:
     return process.resident if (process := look_up(pid)) else 0  # It has hidden itself, or ended.
 
 
-def command_of(process: Process) -> bytes:
+def command_of(process: ProcessInfo) -> bytes:
     return _read(f"/proc/{process.pid}/cmdline")
 
 
@@ -64,18 +64,18 @@ def _session(pid: int) -> int:
         return 0
 
 
-class Family:
+class ProcessTree:
     """Finds new descendants without reading about every process on the machine each time."""
 
     def __init__(self, child: int, *, is_bubblewrap: bool) -> None:
         self._child, self._is_bubblewrap = child, is_bubblewrap
         self._members = [child]  # Oldest first.
-        self._strangers = {0}
+        self._unrelated = {0}
         self._newest = b""
-        self._spent: list[int] = []
-        self._stirred = 0.0
+        self._cpu_times: list[int] = []
+        self._last_active = 0.0
 
-    def has_stirred(self) -> bool:
+    def may_have_run(self) -> bool:
         """Whether any may have run since the last asking. Those that have not cannot have grown."""
         if sys.platform != "linux":
             return True
@@ -83,22 +83,22 @@ class Family:
             spent = [time.clock_gettime_ns(~pid << 3 | 2) for pid in self._members]
         except OSError:
             return True
-        if spent == self._spent and time.monotonic() < self._stirred + LONGEST_REST:
+        if spent == self._cpu_times and time.monotonic() < self._last_active + MAX_IDLE:
             return False
-        self._spent, self._stirred = spent, time.monotonic()
+        self._cpu_times, self._last_active = spent, time.monotonic()
         return True
 
-    def living(self) -> list[Process]:
+    def living(self) -> list[ProcessInfo]:
         if sys.platform != "linux":
             return self._from_ps()
-        headcount = self._headcount()  # First, so that no member can end and hide a newcomer.
+        expected = self._count_inside()  # First, so that no member can end and hide a newcomer.
         found = self._look_up_members()
-        if len(found) < headcount if headcount else self._any_began():
-            self._search(headcount)
+        if len(found) < expected if expected else self._any_began():
+            self._search(expected)
             found = self._look_up_members()
         return [process for process in found if process.alive]
 
-    def _headcount(self) -> int:
+    def _count_inside(self) -> int:
         """From the sandbox's own /proc, as its first process sees it. 0 if it is not known."""
         if not self._is_bubblewrap or len(self._members) < 2:
             return 0
@@ -113,19 +113,19 @@ class Family:
         before, self._newest = self._newest, _read("/proc/loadavg").rpartition(b" ")[2]
         return self._newest != before or not before
 
-    def _look_up_members(self) -> list[Process]:
+    def _look_up_members(self) -> list[ProcessInfo]:
         found = [process for pid in self._members if (process := look_up(pid))]
         self._members = [process.pid for process in found]
         return found
 
-    def _search(self, headcount: int) -> None:
-        """With a headcount, it tries the newest first, and stops when nobody is missing."""
+    def _search(self, expected: int) -> None:
+        """With a expected, it tries the newest first, and stops when nobody is missing."""
         pids, known = all_pids(), len(self._members)
-        self._strangers &= {0, *pids}
-        unknown = sorted(set(pids) - self._strangers - set(self._members))
-        while headcount and unknown and len(self._members) < headcount:
+        self._unrelated &= {0, *pids}
+        unknown = sorted(set(pids) - self._unrelated - set(self._members))
+        while expected and unknown and len(self._members) < expected:
             self._adopt([unknown.pop()])
-        if not headcount:
+        if not expected:
             self._adopt(unknown)
         self._members[known:] = sorted(self._members[known:])
 
@@ -135,21 +135,21 @@ class Family:
             if process.parent in ours:
                 ours.add(process.pid)
                 self._members.append(process.pid)
-            elif process.parent in self._strangers:
-                self._strangers.add(process.pid)
+            elif process.parent in self._unrelated:
+                self._unrelated.add(process.pid)
             elif descends(process.pid, ours):  # Numbers wrap round, so it may precede its parent.
                 self._members.append(process.pid)
             elif look_up(process.parent):
-                self._strangers.add(process.pid)
+                self._unrelated.add(process.pid)
 
-    def _from_ps(self) -> list[Process]:
+    def _from_ps(self) -> list[ProcessInfo]:
         """With no subreaper, an orphan is known by its session, or by having been seen before."""
         import subprocess
 
         command = ["/bin/ps", "-A", "-o", "pid=,ppid=,pgid=,rss=,state="]
         rows = map(bytes.split, subprocess.run(command, capture_output=True).stdout.splitlines())
         everyone = {
-            int(pid): Process(int(pid), int(up), int(group), state[:1] != b"Z", int(kib) << 10)
+            int(pid): ProcessInfo(int(pid), int(up), int(group), state[:1] != b"Z", int(kib) << 10)
             for pid, up, group, kib, state in rows
         }
         members = dict.fromkeys(pid for pid in self._members if pid in everyone)

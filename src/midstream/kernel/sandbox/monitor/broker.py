@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from . import linux
-from .plan import Plan
+from .plan import LaunchPlan
 from .processes import all_pids, descends, look_up
 
 RECEIVE, SEND, STILL_WAITING = 0xC0502100, 0xC0182101, 0x40082102
@@ -41,21 +41,21 @@ ABOUT_PROCESSES = {
 }
 
 
-def serve(plan: Plan, channel: int) -> None:
+def serve(plan: LaunchPlan, channel: int) -> None:
     """Take the child's seccomp listener, and answer it from a thread."""
     _, rights, _, _ = _socket.socket(fileno=channel).recvmsg(1, _socket.CMSG_SPACE(4))
     if rights:  # Otherwise the child failed, and has said why.
         _thread.start_new_thread(_listen, (plan, int.from_bytes(rights[0][2], sys.byteorder)))
 
 
-def _listen(plan: Plan, listener: int) -> None:
+def _listen(plan: LaunchPlan, listener: int) -> None:
     waiting = select.poll()
     waiting.register(listener, select.POLLIN)
     while waiting.poll()[0][1] & select.POLLIN:
         notice = ctypes.create_string_buffer(80)
         with suppress(OSError):  # The caller has gone.
             linux.call("ioctl", listener, RECEIVE, notice)
-            request = Request(plan, listener, notice.raw)
+            request = PendingCall(plan, listener, notice.raw)
             if request.name == "connect":  # It may block for long.
                 with suppress(RuntimeError):
                     _thread.start_new_thread(request.answer, ())
@@ -71,10 +71,10 @@ def _refusal(code: int = errno.EPERM) -> OSError:
     return OSError(code, os.strerror(code))
 
 
-class Request:
+class PendingCall:
     """One system call, waiting for its answer."""
 
-    def __init__(self, plan: Plan, listener: int, notice: bytes) -> None:
+    def __init__(self, plan: LaunchPlan, listener: int, notice: bytes) -> None:
         self._id, self._thread, _, number, _, _, *words = struct.unpack("QIIiIQ6Q", notice)
         self.name, self._words = plan.calls[number], words
         self._listener, self._writable = listener, plan.writable
@@ -140,7 +140,7 @@ class Request:
             address = address[:2] + self._writable_path(self._open(AT_FDCWD, path, 0)) + b"\0"
         with open(f"/proc/{self._thread}/status", "rb") as status:
             pid = int(status.read().partition(b"\nTgid:")[2].partition(b"\n")[0])
-        socket = self._keep(linux.borrow(pid, _int(descriptor)))
+        socket = self._keep(linux.copy_descriptor(pid, _int(descriptor)))
         self._confirm_caller()
         linux.call("connect", socket, address, len(address))
 

@@ -4,10 +4,10 @@ import _signal as signal  # type: ignore[import-not-found]  # `signal` itself lo
 import os
 import sys
 
-from .plan import Plan
+from .plan import LaunchPlan
 
 CANNOT_START = 126
-HEARD = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 if sys.platform == "linux":
     from . import linux
@@ -15,25 +15,25 @@ if sys.platform == "linux":
 
 
 def main() -> None:
-    plan = Plan.take(sys.argv[1])
+    plan = LaunchPlan.take(sys.argv[1])
     # One that came before `watch` is ready would end us, and leave the child's orphans running.
-    signal.pthread_sigmask(signal.SIG_BLOCK, HEARD)
+    signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
     child = plan.started or _start(plan)
     from .watch import watch
 
-    watch(plan, child, HEARD)
+    watch(plan, child, HANDLED)
 
 
-def _start(plan: Plan) -> int:
+def _start(plan: LaunchPlan) -> int:
     if sys.platform == "linux":
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)  # No orphan leaves our tree.
     if plan.seccomp:
         linux.drop_capabilities()  # We act for the child, so we may do no more than it could.
     channel = _channel() if plan.seccomp else None
-    warden = os.getpid()
+    monitor = os.getpid()
     if (child := os.fork()) == 0:
         try:
-            _become_command(plan, warden, channel[1] if channel else None)
+            _become_command(plan, monitor, channel[1] if channel else None)
         except BaseException as error:
             print(f"The sandbox could not start {plan.command[0]}: {error}", file=sys.stderr)
         os._exit(CANNOT_START)
@@ -55,20 +55,20 @@ def _channel() -> tuple[int, int]:
     return ours.detach(), theirs.detach()
 
 
-def _become_command(plan: Plan, warden: int, channel: int | None) -> None:
+def _become_command(plan: LaunchPlan, monitor: int, channel: int | None) -> None:
     os.setsid()
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, HEARD)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
     os.chdir(plan.cwd)
     if sys.platform == "linux":
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != warden:
+        if os.getppid() != monitor:
             return
         _confine(plan, channel)
         set_limits(plan, 0)
     os.execve(plan.command[0], plan.command, plan.env)
 
 
-def _confine(plan: Plan, channel: int | None) -> None:
+def _confine(plan: LaunchPlan, channel: int | None) -> None:
     if plan.bubblewrap:
         files = plan.bubblewrap_files()
         for file in files:
