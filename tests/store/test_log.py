@@ -1,3 +1,4 @@
+import asyncio
 import json
 import math
 import signal
@@ -181,8 +182,8 @@ print(journal.append(StatementStarted("s")))
 """
     with start(program) as writer:
         id, *printed = writer.communicate()[0].split()
-    assert printed == ["True", "True", "1", "4"]
-    kinds = [e.TaskStarted, e.TextWritten, e.FileEdited, e.StatementStarted]
+    assert printed == ["True", "True", "1", "5"]
+    kinds = [e.TaskStarted, e.TextWritten, e.CallStarted, e.FileEdited, e.StatementStarted]
     assert [type(event) for event in logged(id)] == kinds
 
 
@@ -271,3 +272,33 @@ def test_a_busy_log_is_checkpointed_by_no_caller(tmp_path, private_home, monkeyp
         journal.append(e.TextWritten("walrus"))
         while b"walrus" not in (private_home / "log.db").read_bytes():
             time.sleep(0.01)
+
+
+async def test_another_writers_lock_does_not_block_the_loop(tmp_path, private_home):
+    with closing(Log().create(tmp_path)) as journal:
+        with closing(sqlite3.connect(private_home / "log.db", isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            journal.record(e.StatementStarted("a"))
+            cancelled, waiting = (asyncio.create_task(journal.commit()) for _ in range(2))
+            await asyncio.sleep(0.05)
+            assert journal.record(e.StatementStarted("b")) == 2
+            cancelled.cancel()
+            assert not waiting.done()
+        await waiting
+        await journal.commit()
+        with closing(sqlite3.connect(private_home / "log.db")) as other:
+            assert other.execute("SELECT sequence FROM events").fetchall() == [(1,), (2,)]
+
+
+def test_a_chosen_id_matches_only_in_full(tmp_path):
+    generated = record(tmp_path)
+    for id in "ticket-42", "Ticket-42", generated[:3]:
+        Log().create(tmp_path, id).close()
+        assert Log().resolve(id) == id
+    with pytest.raises(MidstreamError, match="no conversation"):
+        Log().open("ticket-4")
+    with pytest.raises(MidstreamError, match="already"):
+        Log().create(tmp_path, "ticket-42")
+    for id in "", "../x", "a b", "a" * 129, "a\n":
+        with pytest.raises(MidstreamError, match="cannot be a conversation's id"):
+            Log().create(tmp_path, id)

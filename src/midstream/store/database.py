@@ -7,23 +7,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from midstream.errors import MidstreamError
 from midstream.store.migrations import is_current, migrate
 from midstream.store.private import locked, make_private, storing
+from midstream.store.writer import Write, WriteQueue
 
-_LONGEST_WAIT = 0.2
-_MOST_WAITING_CHARS = 1_000_000
+_MOST_INLINE_CHARS = 200_000
 _COMMITS_BETWEEN_CHECKPOINTS = 300  # Counted for each conversation, and about three pages each.
 _MOST_WAL_PAGES = 10_000
 _opening = threading.Lock()
-
-
-class Write(NamedTuple):
-    conversation: str
-    statement: str
-    values: Sequence[Any]
 
 
 class Database:
@@ -32,9 +26,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.folder = path.parent
         self._mutex = threading.RLock()
-        self._waiting: dict[str, list[Write]] = {}
-        self._waiting_chars = 0
-        self._timer: threading.Timer | None = None
+        self.queue = WriteQueue(self._commit_in_background)
         self._commits = 0
         self._checkpointing = threading.Lock()
         self._connection = connection = _open(path)
@@ -49,42 +41,47 @@ class Database:
         # A commit that passes this size checkpoints too, and so makes its caller wait for the disk.
         connection.execute(f"PRAGMA wal_autocheckpoint = {_MOST_WAL_PAGES}")
         connection.create_function("casefold", 1, lambda text: str(text).casefold())
-
-    def queue(self, writes: Sequence[Write], chars: int) -> None:
-        """Commits soon. A failure shows at the next commit, and the writes stay queued."""
-        with self._mutex:
-            if self._waiting_chars > _MOST_WAITING_CHARS:
-                self.commit()
-            self._waiting.setdefault(writes[0].conversation, []).extend(writes)
-            self._waiting_chars += chars
-            if not self._timer:
-                self._timer = threading.Timer(_LONGEST_WAIT, self._commit_late)
-                self._timer.start()
+        # The event loop commits through this one, which waits for no lock and never checkpoints.
+        self._inline = _open(path)
+        for setting in "synchronous = NORMAL", "secure_delete = ON", "wal_autocheckpoint = 0":
+            self._inline.execute(f"PRAGMA {setting}")
+        self._inline.execute("PRAGMA busy_timeout = 0")
 
     def commit(self, writes: Sequence[Write] = (), only: str | None = None) -> None:
         """Commits what waits and then `writes`. If it fails, only `writes` are dropped.
 
         Each conversation in a commit costs a page of the index, so `only` names the one in a hurry.
         """
-        with self._mutex:
-            taken = [only] if only else list(self._waiting)
-            waiting = [write for each in taken for write in self._waiting.get(each, ())]
-            if not (waiting or writes):
+        with self._mutex, storing(self.folder):
+            self._commit(self._connection, writes, only)
+
+    def try_commit(self, conversation: str) -> bool:
+        """Commits a conversation's writes if that is quick, and returns whether it did."""
+        if self.queue.chars(conversation) > _MOST_INLINE_CHARS:
+            return False
+        if not self._mutex.acquire(blocking=False):
+            return False
+        try:
+            self._commit(self._inline, (), conversation)
+        except sqlite3.Error:
+            return False
+        finally:
+            self._mutex.release()
+        return True
+
+    def _commit(
+        self, connection: sqlite3.Connection, writes: Sequence[Write], only: str | None
+    ) -> None:
+        with self.queue.batch(only) as batch:
+            if not (batch or writes):
                 return
-            with storing(self.folder), self._connection as connection:
+            with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 is_current(connection)  # Raises if a newer Midstream has migrated it since.
-                for _, statement, values in (*waiting, *writes):
-                    connection.execute(statement, values)
-            self._commits += len(taken)
-            for each in taken:
-                self.forget(each)
-
-    def forget(self, conversation: str) -> None:
-        """Drops what a conversation has waiting."""
-        with self._mutex:
-            self._waiting.pop(conversation, None)
-            self._waiting_chars *= bool(self._waiting)
+                for each in (*batch.values(), writes):
+                    for statement, values in each:
+                        connection.execute(statement, values)
+            self._commits += len(batch)
 
     def query(self, statement: str, *values: Any, only: str | None = None) -> list[Any]:
         """It sees all that waits, or what waits for the conversation that `only` names."""
@@ -98,14 +95,10 @@ class Database:
         with self._checkpointing, storing(self.folder):
             self._checkpointer.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 
-    def _commit_late(self) -> None:
-        with suppress(MidstreamError):
-            with self._mutex:
-                self._timer = None
-                self.commit()
-                if self._commits < _COMMITS_BETWEEN_CHECKPOINTS:
-                    return
-                self._commits = 0
+    def _commit_in_background(self) -> None:
+        self.commit()
+        if self._commits >= _COMMITS_BETWEEN_CHECKPOINTS:
+            self._commits = 0
             self.checkpoint("PASSIVE")
 
 

@@ -1,5 +1,6 @@
 """The writing end of one conversation's log."""
 
+import asyncio
 import json
 import sqlite3
 from collections import defaultdict
@@ -9,9 +10,11 @@ from typing import Any, NamedTuple
 from midstream import events
 from midstream.errors import MidstreamError
 from midstream.events import Event
-from midstream.store.database import Database, Write
+from midstream.store.database import Database
+from midstream.store.ids import file_name
 from midstream.store.private import make_private, storing, write_private
 from midstream.store.scrub import Scrubber
+from midstream.store.writer import LONGEST_DELAY, SHORT_DELAY, Write
 
 _Streamed = events.TextWritten | events.ReasoningWritten | events.CodeWritten | events.OutputWritten
 _COMMITTED_AT_ONCE = (
@@ -21,7 +24,13 @@ _COMMITTED_AT_ONCE = (
     events.CallEnded,
     events.FileEdited,
 )
-_COMMITTED_SOON = (events.StatementEnded, events.MessageAdded, events.StepEnded)
+_COMMITTED_SOON = (
+    *_COMMITTED_AT_ONCE,
+    events.StatementEnded,
+    events.MessageAdded,
+    events.StepEnded,
+)
+_MOST_WAITING_CHARS = 64_000_000
 _TITLE_CHARS = 100
 _STORE = "INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?)"
 _START = """UPDATE conversations SET status = 'running', model = ?,
@@ -44,7 +53,7 @@ class SavedVariables(NamedTuple):
 
 
 def variables_path(folder: Path, id: str) -> Path:
-    return folder / "variables" / id
+    return folder / "variables" / file_name(id)
 
 
 class Journal:
@@ -67,39 +76,46 @@ class Journal:
         """The sequence number of the latest event."""
         return self._last
 
-    def append(self, event: Event) -> int:
-        """Logs an event and returns its sequence number.
+    def record(self, event: Event) -> int:
+        """Numbers and queues an event, and returns its number. It never waits for the database.
 
-        If this raises, an event that announces an effect is dropped, and the effect must not
-        start. Other events wait, up to a bound, for a later commit.
+        Streamed text is refused while too much is waiting to be written.
         """
         self._require_open()
-        if isinstance(event, events.TaskStarted) and not event.roles and self._last:
-            self._scrubber = Scrubber()
-            self._recent.clear()
         sequence = self._last + 1
         if isinstance(event, _Streamed):
             self._stream(event, sequence)
             return sequence
+        if isinstance(event, events.TaskStarted) and not event.roles and self._last:
+            self._scrubber = Scrubber()
+            self._recent.clear()
         data = self._scrubber.value(event.to_dict())
-        writes = [self._store(sequence, data)]
-        chars = len(writes[-1].values[-1])
-        writes += self._summarise(event, data)
-        if isinstance(event, events.StatementStarted) or (
+        stored = self._store(sequence, data)
+        delay = SHORT_DELAY if isinstance(event, _COMMITTED_SOON) else LONGEST_DELAY
+        writes = [stored, *self._summarise(event, data)]
+        self._database.queue.add(self.id, writes, len(stored.values[-1]), delay)
+        self._last = sequence
+        return sequence
+
+    async def commit(self) -> None:
+        """Returns once all that was recorded is committed. It never blocks the event loop.
+
+        If it raises or is cancelled, the events stay queued for a later commit.
+        """
+        if self._database.queue.chars(self.id) and not self._database.try_commit(self.id):
+            await asyncio.to_thread(self.flush)
+
+    def append(self, event: Event) -> int:
+        """Records an event, and blocks to commit it if it announces or reports an effect."""
+        sequence = self.record(event)
+        if isinstance(event, (events.StatementStarted, *_COMMITTED_AT_ONCE)) or (
             isinstance(event, events.CallStarted) and not event.read_only
         ):
-            self._database.commit(writes, only=self.id)
-            self.is_due = False
-        else:
-            self._database.queue(writes, chars)
-            self.is_due |= isinstance(event, _COMMITTED_SOON)
-        self._last = sequence
-        if isinstance(event, _COMMITTED_AT_ONCE):
             self.flush()
         return sequence
 
     def flush(self) -> None:
-        self.is_due = False
+        """The blocking form of `commit`."""
         self._database.commit(only=self.id)
 
     def close(self) -> None:
@@ -109,7 +125,7 @@ class Journal:
                 self.flush()
             except MidstreamError:
                 # The next writer will number its events from what is committed.
-                self._database.forget(self.id)
+                self._database.queue.forget(self.id)
                 raise
             finally:
                 self._lock = None
@@ -139,9 +155,11 @@ class Journal:
 
     def _stream(self, event: _Streamed, sequence: int) -> None:
         """There is one of these for each token, so it does no more than it must."""
+        if self._database.queue.chars(self.id) > _MOST_WAITING_CHARS:
+            raise MidstreamError("The log cannot be written, and too much is waiting for it.")
         data = {"type": event.type, **vars(event), "text": self._scrubber.text(event.text)}
         writes = [*self._redact_earlier(event, sequence, data), self._store(sequence, data)]
-        self._database.queue(writes, len(writes[-1].values[-1]))
+        self._database.queue.add(self.id, writes, len(writes[-1].values[-1]), LONGEST_DELAY)
         self._last = sequence
 
     def _require_open(self) -> None:
@@ -149,7 +167,7 @@ class Journal:
             raise MidstreamError(f"The log of conversation {self.id} is closed.")
 
     def _store(self, sequence: int, data: dict[str, Any]) -> Write:
-        return Write(self.id, _STORE, (self.id, sequence, data["type"], _encode(data)))
+        return Write(_STORE, (self.id, sequence, data["type"], _encode(data)))
 
     def _redact_earlier(self, event: Event, sequence: int, data: dict[str, Any]) -> list[Write]:
         """Where this event completes a secret, rewrites it and the events that began it."""
@@ -183,4 +201,4 @@ class Journal:
                 statement, values = _SPEND, (*map(float, tokens), used.cost, used.estimated)
             case _:
                 return []
-        return [Write(self.id, statement, (*values, event.time, self.id))]
+        return [Write(statement, (*values, event.time, self.id))]

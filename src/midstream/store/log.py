@@ -12,12 +12,14 @@ from typing import Any, Literal
 from midstream.errors import MidstreamError
 from midstream.events import Event, Status
 from midstream.messages import Usage
-from midstream.store.database import Write, connect
+from midstream.store import ids
+from midstream.store.database import connect
 from midstream.store.home import home
 from midstream.store.journal import Journal, SavedVariables, variables_path
 from midstream.store.private import is_locked, make_private, storing, try_lock
+from midstream.store.writer import Write
 
-__all__ = ["Journal", "Log", "SavedVariables", "Summary"]
+__all__ = ["Journal", "Log", "SavedVariables", "Summary", "open_log"]
 
 _PAGE = 200
 # A killed writer may have shown events that it never committed. Their numbers are not used again.
@@ -40,7 +42,7 @@ class Summary:
     model: str
     created: float
     updated: float
-    status: Status | Literal["idle", "running", "interrupted"]
+    status: Status | Literal["idle", "running", "interrupted", "waiting"]
     """How its last task ended. `interrupted`: its process died. `idle`: it has had no task."""
     usage: Usage
     seconds: float
@@ -54,12 +56,27 @@ class Log:
         self._folder = Path(folder).absolute() if folder else home()
         self._database = connect(self._folder)
 
-    def create(self, workspace: Path) -> Journal:
-        id, now = os.urandom(8).hex(), time.time()
-        journal = Journal(self._database, id, self._lock(id), last=0)
+    def create(self, workspace: Path, id: str | None = None) -> Journal:
+        """Starts a conversation, and returns its writer. The caller may choose its `id`."""
+        id, now = ids.new_id() if id is None else ids.checked(id), time.time()
+        taken = MidstreamError(f"There is already a conversation {id!r}. Resume it, or delete it.")
+        if self.exists(id):
+            raise taken
+        lock = self._lock(id)
         insert = "INSERT INTO conversations (id, workspace, created, updated) VALUES (?, ?, ?, ?)"
-        self._database.commit([Write(id, insert, (id, _name(workspace), now, now))])
-        return journal
+        try:
+            if self.exists(id):
+                raise taken
+            self._database.commit([Write(insert, (id, _name(workspace), now, now))], only=id)
+        except MidstreamError:
+            lock.close()
+            raise
+        return Journal(self._database, id, lock, last=0)
+
+    def exists(self, id: str) -> bool:
+        """Whether a conversation has exactly this id."""
+        statement = "SELECT 1 FROM conversations WHERE id = ?"
+        return ids.is_valid(id) and bool(self._database.query(statement, id, only="/"))
 
     def open(self, id: str) -> Journal:
         """The conversation's only writer, until it is closed or this process dies."""
@@ -74,10 +91,16 @@ class Log:
         return Journal(self._database, id, lock, (last or 0) + killed * _SKIPPED_AFTER_A_KILL)
 
     def resolve(self, id: str) -> str:
-        """The whole id that starts with `id`."""
+        """The whole id that starts with `id`.
+
+        An id that a caller chose matches only in full: "ticket-4" must never open "ticket-42".
+        """
+        if self.exists(id):
+            return id
         prefix = id.strip().lower().encode(errors="replace").decode()
         found: list[tuple[str]] = self._database.query(
-            "SELECT id FROM conversations WHERE id >= ? AND id < ? LIMIT 2",
+            "SELECT id FROM conversations WHERE id >= ? AND id < ? "
+            "AND length(id) = 16 AND id NOT GLOB '*[^0-9a-f]*' LIMIT 2",
             prefix,
             prefix + "g",
             only=prefix,  # No id ever waits.
@@ -155,8 +178,8 @@ class Log:
                 variables_path(self._folder, id).unlink(missing_ok=True)
                 self._database.commit(
                     [
-                        Write(id, "DELETE FROM events WHERE conversation = ?", [id]),
-                        Write(id, "DELETE FROM conversations WHERE id = ?", [id]),
+                        Write("DELETE FROM events WHERE conversation = ?", [id]),
+                        Write("DELETE FROM conversations WHERE id = ?", [id]),
                     ]
                 )
             finally:
@@ -193,7 +216,7 @@ class Log:
         return Summary(id, workspace, title, model, created, updated, status, usage, seconds)
 
     def _lock_path(self, id: str) -> Path:
-        return make_private(self._folder / "locks") / id
+        return make_private(self._folder / "locks") / ids.file_name(id)
 
     def _lock(self, id: str) -> sqlite3.Connection:
         with storing(self._folder):
@@ -201,6 +224,14 @@ class Log:
             if lock := try_lock(self._lock_path(id), seconds=0.1):
                 return lock
         raise MidstreamError(f"Conversation {id} is open elsewhere. Close it there first.")
+
+
+def open_log(store: str | None = None) -> Log:
+    """The log at `store`, or else at `MIDSTREAM_STORE`, or else in Midstream's data folder."""
+    store = store or os.environ.get("MIDSTREAM_STORE")
+    if store and "://" in store:
+        raise MidstreamError("A store must be a folder.")
+    return Log(Path(store).expanduser() if store else None)
 
 
 def _name(workspace: Path) -> str:
