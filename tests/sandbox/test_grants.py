@@ -130,3 +130,25 @@ def test_pandas_and_matplotlib_work(machine):
     outcome = machine.run(code)
     assert outcome.code == 0, outcome.err
     assert (machine.workspace / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_read_only_leaves_only_the_temporary_folder_writable(machine):
+    machine.file(machine.workspace / "kept")
+    out = machine.file(machine.root / "out" / "kept").parent
+    code = f"""
+import os, tempfile
+tempfile.TemporaryFile().close()
+for folder in (".", "{out}"):
+    os.chdir(folder)
+    print(open("kept").read())
+    for change in (
+        "open('new', 'w')", "open('kept', 'a')", "os.remove('kept')", "os.chmod('kept', 0o600)",
+        "os.rename('kept', 'moved')", "os.mkdir('new')", "os.truncate('kept', 0)",
+    ):
+        try:
+            eval(change)
+            print(change)
+        except OSError:
+            pass
+"""
+    assert machine.output(code, read_only=True, write=out) == "canary\ncanary"

@@ -30,7 +30,7 @@ EXTRAS = {
     "server": ("ag-ui-protocol", "httptools", "starlette", "uvicorn", "websockets"),
     "streets": ("pillow",),
     "textworld": ("textworld",),
-    "train": (*_LOCAL, "peft", "psutil"),
+    "train": (*_LOCAL, "peft"),
 }
 """Not read from our own metadata, which an editable install leaves out of date."""
 

@@ -111,9 +111,12 @@ def make_policy(
             f"{data} holds Midstream's own data, which the code may not reach. "
             "Set MIDSTREAM_HOME to another folder."
         )
+    workspace = write[0]
+    if sandbox.read_only:
+        read, write = [*read, *write], [temp]
     writable = _roots(write, data)
     return Policy(
-        workspace=write[0],
+        workspace=workspace,
         python=interpreter.path,
         private=private,
         read=tuple(path for path in _roots(read, data) if not _covered(path, writable, data)),

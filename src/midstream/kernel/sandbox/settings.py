@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from midstream.errors import MidstreamError
+from midstream.kernel.sandbox.domains import Domain
 
 BACKENDS = ("bubblewrap", "landlock", "seatbelt")
 
@@ -24,8 +25,12 @@ class Sandbox:
     """Folders or files that it may read."""
     write: StrPath | Sequence[StrPath] = ()
     """Folders or files that it may read and change."""
+    read_only: bool = False
+    """Whether the workspace and the `write` grants can only be read."""
+    domains: str | Sequence[str] = ()
+    """Where it may connect through the host's proxy: `pypi.org`, `*.npmjs.org` or `host:8443`."""
     network: bool = False
-    """Whether it may use the network, this machine's own ports included."""
+    """Whether it may use all of the network, this machine's own ports included."""
     env: str | Sequence[str] | Mapping[str, str] = field(default=(), repr=False)
     """Its environment variables: names to pass on, `NAME=value` strings, or a mapping."""
     python: StrPath | None = None
@@ -40,7 +45,7 @@ class Sandbox:
     """Run the code with all of the user's access to files, processes and the network."""
 
     def __post_init__(self) -> None:
-        for name in ("network", "unconfined"):
+        for name in ("read_only", "network", "unconfined"):
             if not isinstance(value := getattr(self, name), bool):
                 raise MidstreamError(f"The sandbox's {name} must be True or False, not {value!r}.")
         if self.backend is not None and self.backend not in BACKENDS:
@@ -50,6 +55,7 @@ class Sandbox:
         tidy = {
             "read": strings("read", self.read),
             "write": strings("write", self.write),
+            "domains": tuple(str(Domain.parse(each)) for each in strings("domains", self.domains)),
             "env": _variables(self.env),
             "packages": strings("packages", self.packages),
             "python": None if self.python is None else _string("python", self.python),
@@ -63,7 +69,12 @@ class Sandbox:
         ways = [name for name in ("backend", "launcher", "unconfined") if getattr(self, name)]
         if len(ways) > 1:
             raise MidstreamError(f"The sandbox takes {ways[0]} or {ways[1]}, not both.")
-        for name in ("read", "write", "network", "packages"):
+        if self.read_only and (self.launcher or self.unconfined):
+            raise MidstreamError(
+                f"Only Midstream's own sandbox can make the workspace read-only, and {ways[0]} "
+                "turns that sandbox off. Leave out one of the two."
+            )
+        for name in ("read", "write", "domains", "network", "packages"):
             if self.launcher and getattr(self, name):
                 raise MidstreamError(
                     f"A launcher sets up its own sandbox, so {name} would have no effect. "
