@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from midstream.kernel.frames import Frame, Garbage
+from midstream.kernel.frames import Frame, InvalidFrame
 from midstream.kernel.languages import preparer
-from midstream.kernel.link import Died, Link
+from midstream.kernel.link import SupervisorLink, WorkerDied
 from midstream.kernel.protocol import Binding, Halt, Host, HostCall, Outcome, Raise, Source
 from midstream.kernel.tasks import start_soon
 from midstream.reply.pieces import Language
@@ -20,7 +20,7 @@ MAX_CALLS_IN_FLIGHT = 4096
 CLOSED = {"kinds": ["RuntimeError"], "message": "The block that made this call has ended."}
 
 
-class Owner(Protocol):
+class BlockOwner(Protocol):
     """What a block needs of its kernel."""
 
     running: list["PythonBlock"]
@@ -35,8 +35,8 @@ class PythonBlock:
     def __init__(
         self,
         id: int,
-        owner: Owner,
-        link: Link,
+        owner: BlockOwner,
+        link: SupervisorLink,
         language: Language,
         bindings: Sequence[Binding],
         host: Host,
@@ -55,7 +55,7 @@ class PythonBlock:
         self._guesses: dict[int, HostCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._made: list[HostCall] = []
-        self._interrupted = self._pressing = self._closed = False
+        self._interrupted = self._signalling = self._closed = False
         self._settled = False
         """Whether the worker said that finishing would show nothing, which spares a round trip."""
         self._fault: Exception | None = None
@@ -83,7 +83,7 @@ class PythonBlock:
         self._interrupted = True
         for inner in reversed(running[running.index(self) + 1 :]):
             inner.interrupt()
-        self._press(now=True)
+        self._signal_until_stopped(now=True)
         self._drop_calls({"stop": "interrupt"})
 
     async def close(self) -> None:
@@ -129,13 +129,13 @@ class PythonBlock:
             return Outcome("interrupted")
         frame = None
         if not self.death:
-            self._interrupted = self._pressing = False
+            self._interrupted = self._signalling = False
             self._context = contextvars.copy_context()
             self._owner.starting(self)
             self._reply = self._link.request(command, block=self.id, **fields)
             try:
                 frame = await asyncio.shield(self._reply)
-            except Died:
+            except WorkerDied:
                 pass
             except asyncio.CancelledError:
                 self.interrupt()
@@ -152,7 +152,7 @@ class PythonBlock:
             return Outcome("interrupted", frame["error"], {}, calls, frame["recovery"])
         return Outcome(frame["status"], frame["error"], frame["shapes"], calls, frame["recovery"])
 
-    def _press(self, now: bool) -> None:
+    def _signal_until_stopped(self, now: bool) -> None:
         """Signal the running statement until it ends, and in the end kill it."""
         reply = self._reply
 
@@ -166,8 +166,8 @@ class PythonBlock:
                 self._link.tell("interrupt")
             reply.get_loop().call_later(SIGNAL_SECONDS, signal, left - now, True)
 
-        if not self._pressing:
-            self._pressing = True
+        if not self._signalling:
+            self._signalling = True
             signal(SIGNALS, now)
 
     def _start(self, id: int, frame: Frame) -> None:
@@ -178,7 +178,7 @@ class PythonBlock:
             or (early and frame["name"] not in self._overlapping)
             or len(self._pending) + len(self._guesses) >= MAX_CALLS_IN_FLIGHT
         ):
-            raise Garbage
+            raise InvalidFrame
         if self._interrupted:
             self._answer(id, {"stop": "interrupt"})
             return
@@ -209,7 +209,7 @@ class PythonBlock:
         if self._pending.pop(id, None):
             self._answer(id, answer)
             if "stop" in answer and not call.early:
-                self._press(now=False)
+                self._signal_until_stopped(now=False)
 
     def _answer(self, id: int, answer: dict[str, Any]) -> None:
         if self.death:

@@ -14,8 +14,8 @@ from zlib import crc32
 from midstream.errors import MidstreamError
 from midstream.kernel import languages, recovery
 from midstream.kernel.block import CLOSED, PythonBlock
-from midstream.kernel.frames import PNG, Frame, Garbage
-from midstream.kernel.link import Died, Link
+from midstream.kernel.frames import PNG, Frame, InvalidFrame
+from midstream.kernel.link import SupervisorLink, WorkerDied
 from midstream.kernel.manual import read_manual
 from midstream.kernel.protocol import Article, Binding, Block, Host, Kernel, Outcome, Saved
 from midstream.kernel.sandbox import Confinement, Sandbox, confine
@@ -55,7 +55,7 @@ async def connected(kernel: "PythonKernel") -> "PythonKernel":
 
 
 class PythonKernel:
-    _link: Link
+    _link: SupervisorLink
 
     def __init__(self, confinement: Confinement, limits: Limits) -> None:
         self.backend = confinement.backend
@@ -70,7 +70,7 @@ class PythonKernel:
         self._closed = False
         self._languages: set[Language] = set()
         """Those that this worker has run."""
-        self._kits: dict[tuple[Binding, ...], int] = {}
+        self._toolsets: dict[tuple[Binding, ...], int] = {}
         """The sets of tools that this worker has been sent, each with its number."""
         # A state is a number that changes whenever the namespace may have.
         self._state = self._state_before_block = 0
@@ -79,12 +79,14 @@ class PythonKernel:
         self._obstacle = ""
         self._saved, self._saved_state = Saved(b"", {}), 0
         self._recovery: asyncio.Task[Outcome] | None = None
-        self._untold: asyncio.Task[Outcome] | None = None
+        self._unreported_loss: asyncio.Task[Outcome] | None = None
         """A loss between blocks, which the next block reports instead of running."""
         self.first_start = start_soon(self.connect())
 
     async def connect(self) -> None:
-        self._link = await Link.start(self._confinement, self._limits, self._receive, self._died)
+        self._link = await SupervisorLink.start(
+            self._confinement, self._limits, self._receive, self._died
+        )
 
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block:
         foreign = {} if language == "python" else languages.foreign(language)
@@ -93,14 +95,14 @@ class PythonKernel:
         if not self._blocks:
             self._state_before_block = self._state
         block = PythonBlock(next(self._ids), self, self._link, language, bindings, host)
-        block.death, self._untold = self._untold, None
+        block.death, self._unreported_loss = self._unreported_loss, None
         if not block.death:
             self._blocks[block.id] = block
             self._languages.add(language)
             tools = tuple(item for item in bindings if not (foreign and item.file))
-            kit = self._kits.setdefault(tools, block.id)
-            described = _described(tools) if kit == block.id else None
-            self._link.send("open", block=block.id, kit=kit, described=described, **foreign)
+            toolset = self._toolsets.setdefault(tools, block.id)
+            described = _described(tools) if toolset == block.id else None
+            self._link.send("open", block=block.id, toolset=toolset, described=described, **foreign)
         return block
 
     async def checkpoint(self) -> None:
@@ -111,7 +113,7 @@ class PythonKernel:
                 await self._recovered()
                 if self._blocks or self._checkpointed == self._state:
                     return
-                with suppress(Died):
+                with suppress(WorkerDied):
                     await self._fork()
                     if not self._standby:
                         await self._save()
@@ -120,7 +122,7 @@ class PythonKernel:
     async def variables(self) -> dict[str, str]:
         for _ in range(2):
             await self._recovered()
-            with suppress(Died):
+            with suppress(WorkerDied):
                 return dict((await self._ask("variables"))["shapes"])
         return {}
 
@@ -142,7 +144,7 @@ class PythonKernel:
             await self._recovered()
             try:
                 await self._save()
-            except Died:
+            except WorkerDied:
                 why = "the interpreter died while saving them, so an older copy stands"
                 return Saved(self._saved.data, {EVERYTHING: why})
             return self._saved
@@ -156,7 +158,7 @@ class PythonKernel:
             await self._recovered()
             try:
                 lost = await self._load(data)
-            except Died:
+            except WorkerDied:
                 return {EVERYTHING: "the interpreter died while loading them"}
             fresh, self._state = self._state == 0, next(self._ids)
             if fresh:
@@ -232,7 +234,7 @@ class PythonKernel:
 
     def _show(self, data: str, path: str | None) -> None:
         if not data.startswith(PNG) or not (path is None or is_inside(path)):
-            raise Garbage
+            raise InvalidFrame
         decode(data)
         if block := self._audience():
             image = Image("image/png", data)
@@ -257,8 +259,8 @@ class PythonKernel:
             state, frame = self._state, await self._ask("save")
             try:
                 self._saved = Saved(decode(frame["data"]), frame["lost"])
-            except Garbage:
-                raise Died from None
+            except InvalidFrame:
+                raise WorkerDied from None
             self._saved_state = state
 
     async def _load(self, data: bytes) -> dict[str, str]:
@@ -289,7 +291,7 @@ class PythonKernel:
         cause = f"{cause} {languages.lost(used, bool(standby))}".rstrip()
         blocks = list(self._blocks.values())
         self._standby = self._checkpointed = self._latest = None
-        self._blocks, self._kits, self.running = {}, {}, []
+        self._blocks, self._toolsets, self.running = {}, {}, []
         self._link.tell("revive")
         if self._recovery and not self._recovery.done():
             return  # It was loading, and will see the death for itself.
@@ -298,7 +300,7 @@ class PythonKernel:
             block.die(self._recovery)
         kept = standby.state if standby else None if self._state else 0
         if not blocks and kept != self._state:
-            self._untold = self._recovery
+            self._unreported_loss = self._recovery
 
     async def _recover(self, cause: str, standby: recovery.Standby | None, during: bool) -> Outcome:
         block = "this block" if during else "the previous block"
@@ -314,7 +316,7 @@ class PythonKernel:
         if self._link.lost:
             await self._link.close()
             await self.connect()
-        with suppress(Died):
+        with suppress(WorkerDied):
             if self._saved.data:
                 lost = self._saved.lost | await self._load(self._saved.data)
                 self._state = self._saved_state
@@ -343,4 +345,4 @@ def decode(text: str) -> bytes:
     try:
         return base64.b64decode(text, validate=True)
     except (binascii.Error, ValueError):
-        raise Garbage from None
+        raise InvalidFrame from None

@@ -49,7 +49,7 @@ REPLIES: dict[str, Any] = {
 }
 
 
-class Garbage(Exception):
+class InvalidFrame(Exception):
     """Something that no sound kernel sends."""
 
 
@@ -60,19 +60,19 @@ def read(line: bytes, kinds: dict[str, dict[str, tuple[type, ...]]]) -> Frame:
             frame = json.loads(json.dumps(frame, ensure_ascii=False).encode(errors="replace"))
         fields = kinds[frame["type"]]
     except (ValueError, RecursionError, TypeError, KeyError):
-        raise Garbage from None
+        raise InvalidFrame from None
     check(frame, fields)
     level = [frame]
     for _ in range(MAX_DEPTH):
         parts = (part for item in level for part in (item.values() if type(item) is dict else item))
         if not (level := [part for part in parts if type(part) in (dict, list)]):
             return dict(frame)
-    raise Garbage
+    raise InvalidFrame
 
 
 def check(frame: Frame, fields: dict[str, tuple[type, ...]]) -> None:
     if any(type(frame.get(name)) not in kinds for name, kinds in fields.items()):
-        raise Garbage
+        raise InvalidFrame
 
 
 def check_reply(frame: Frame, command: str) -> None:
@@ -81,11 +81,11 @@ def check_reply(frame: Frame, command: str) -> None:
     for name in REPLIES[command].keys() & {"shapes", "lost"}:
         texts = frame.get(name) or {}
         if not all(type(text) is str for text in texts.values()):
-            raise Garbage
+            raise InvalidFrame
         frame[name] = {key[:MAX_TEXT]: text[:MAX_TEXT] for key, text in texts.items()}
     for name in REPLIES[command].keys() & {"error", "obstacle", "recovery"}:
         frame[name] = (frame.get(name) or "")[:MAX_TEXT]
     if "status" in REPLIES[command] and frame["status"] not in ("done", "failed", "halted"):
-        raise Garbage
+        raise InvalidFrame
     if command == "checkpoint" and not (frame["standby"] == 0 or 1 < frame["standby"] < 2**31):
-        raise Garbage
+        raise InvalidFrame

@@ -44,9 +44,10 @@ def _source(name: str) -> str:
 
 
 def foreign(language: Language) -> dict[str, Any]:
-    """What the worker needs to open a block: modules, of which the last runs it, and options."""
+    """What the worker needs to open a block: modules, a class in the last, and its options."""
     if language == "shell":
-        return {"modules": {name: _source(f"{name}.py") for name in ("child", "shell")}}
+        modules = {name: _source(f"{name}.py") for name in ("child", "shell")}
+        return {"modules": modules, "name": "ShellBlock"}
     if language not in ("javascript", "typescript"):
         raise MidstreamError(f"This kernel runs Python, shell and JavaScript, not {language}.")
     from midstream.reply.syntax import grammar
@@ -56,6 +57,7 @@ def foreign(language: Language) -> dict[str, Any]:
         raise absent
     return {
         "modules": {name: _source(f"{name}.py") for name in ("child", "deno")},
+        "name": "DenoBlock",
         "driver": _source("driver.js"),
         "program": str(find_deno() or "deno"),
         "absent": str(absent),

@@ -16,13 +16,13 @@ from typing import Any, Self
 
 from midstream.errors import MidstreamError
 from midstream.kernel import frames
-from midstream.kernel.frames import Frame, Garbage
+from midstream.kernel.frames import Frame, InvalidFrame
 from midstream.kernel.sandbox import Confinement
 from midstream.kernel.tasks import start_soon
 from midstream.limits import Limits
 
 WORKER = Path(__file__).with_name("worker")
-AT_START = ("supervisor", "output", "channel", "runner", "cells", "environment", "proxies")
+AT_START = ("supervisor", "pipes", "output", "channel", "runner", "cells", "environment", "proxies")
 SAVE_BYTES = 96_000_000
 """The most that saved variables come to, in base64."""
 START_SECONDS = 120
@@ -30,7 +30,7 @@ START_SECONDS = 120
 SILENCE_SECONDS = 5
 
 
-class Died(Exception):
+class WorkerDied(Exception):
     """The worker died before it replied."""
 
 
@@ -64,7 +64,7 @@ def ending(code: int | None) -> str:
     return f"The interpreter was stopped by signal {-code}."
 
 
-class Link:
+class SupervisorLink:
     """`on_death` is told the cause, and whether a standby survives."""
 
     def __init__(
@@ -112,10 +112,10 @@ class Link:
             async with asyncio.timeout(START_SECONDS):
                 await link._ready.wait()  # The bootstrap would read on past its own line.
                 await link._greet()
-        except (Died, TimeoutError):
+        except (WorkerDied, TimeoutError):
             await asyncio.wait(link._tasks, timeout=1)
             await link.close()
-            raise MidstreamError(link._refusal(confinement, link._last_words())) from None
+            raise MidstreamError(link._refusal(confinement, link._last_error_line())) from None
         except BaseException:
             await link.close()
             raise
@@ -134,7 +134,7 @@ class Link:
         reply: asyncio.Future[Frame] = asyncio.get_running_loop().create_future()
         reply.add_done_callback(lambda _: reply.cancelled() or reply.exception())
         if self.lost:
-            reply.set_exception(Died())
+            reply.set_exception(WorkerDied())
         else:
             request = next(self._ids)
             self._requests[request] = (type, reply)
@@ -158,14 +158,14 @@ class Link:
     async def _greet(self) -> None:
         await self.request("ping")
 
-    def _last_words(self) -> str:
+    def _last_error_line(self) -> str:
         return self._errors.decode(errors="replace").strip().split("\n")[-1][:300] or "no answer"
 
     def _refusal(self, confinement: Confinement, why: str) -> str:
-        mend = "It needs Python 3.9 or newer on Linux or macOS. Name one with --python."
+        fix = "It needs Python 3.9 or newer on Linux or macOS. Name one with --python."
         if confinement.backend == "launcher":
-            mend = "Check that the launcher runs it, and keeps its standard input open."
-        return f"The kernel did not start in {confinement.python}: {why!r}. {mend}"
+            fix = "Check that the launcher runs it, and keeps its standard input open."
+        return f"The kernel did not start in {confinement.python}: {why!r}. {fix}"
 
     def _write(self, line: bytes) -> None:
         assert self._process.stdin
@@ -188,8 +188,8 @@ class Link:
                     for line in lines:
                         self._take(line)
                 elif len(buffer) > max(self._call_bytes, SAVE_BYTES) + 1:
-                    raise Garbage
-        except Garbage:
+                    raise InvalidFrame
+        except InvalidFrame:
             self._lose("The kernel sent data that made no sense, and was stopped.")
         finally:
             self._lose("The kernel's process ended.")
@@ -200,11 +200,11 @@ class Link:
         if line[:1] == b"S" and len(line) <= 2 * self._call_bytes:
             self._from_supervisor(frames.read(line[1:], frames.SUPERVISOR))
         elif line[:1] != b"W":
-            raise Garbage
+            raise InvalidFrame
         elif not self._killing:
             try:
                 self._from_worker(line[1:])
-            except Garbage:
+            except InvalidFrame:
                 self.kill("The code wrote to the kernel's own channel, so it was stopped.")
 
     def _from_supervisor(self, frame: Frame) -> None:
@@ -219,13 +219,13 @@ class Link:
 
     def _from_worker(self, line: bytes) -> None:
         if len(line) > self._call_bytes and all(r[0] != "save" for r in self._requests.values()):
-            raise Garbage
+            raise InvalidFrame
         frame = frames.read(line, frames.WORKER)
         if frame["type"] != "reply":
             self._on_frame(frame)
             return
         if frame["request"] not in self._requests:
-            raise Garbage
+            raise InvalidFrame
         command, reply = self._requests[frame["request"]]
         frames.check_reply(frame, command)
         del self._requests[frame["request"]]
@@ -253,4 +253,4 @@ class Link:
         self._on_death(cause, standby)
         for _, reply in requests.values():
             if not reply.done():
-                reply.set_exception(Died())
+                reply.set_exception(WorkerDied())

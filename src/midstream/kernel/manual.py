@@ -42,11 +42,11 @@ async def read_manual(
         notify(f"Reading the docs of {package}, which is done once.")
         articles = _checked(await _ask(confinement, "entries", package))
     except _Unreadable as why:
-        mend = "Name a part of it, or a folder of docs."
+        fix = "Name a part of it, or a folder of docs."
         if "ModuleNotFoundError" in str(why):
-            mend = "Install it there, supply it with --with, or name a folder that exists."
+            fix = "Install it there, supply it with --with, or name a folder that exists."
         raise MidstreamError(
-            f"Cannot read the docs of {package} in {confinement.python}: {why}. {mend}"
+            f"Cannot read the docs of {package} in {confinement.python}: {why}. {fix}"
         ) from None
     with suppress(OSError):  # It only saves time.
         make_private(file.parent)

@@ -33,7 +33,7 @@ def rewrite(language: Language, text: str, tools: Collection[str]) -> dict[str, 
     root = parse(language, text)
     if root.has_error:
         root = parse(language, text := _IMPORT_END.sub(r"\1;", text))
-    body = _Body(text, typed=language == "typescript")
+    body = _RewrittenText(text, typed=language == "typescript")
     for node in names.walk(root, lambda inner: inner.has_error):
         if node.is_error or node.is_missing:
             body.broken = node.start_point[0]
@@ -65,7 +65,7 @@ class _Edit(NamedTuple):
     text: str
 
 
-class _Body:
+class _RewrittenText:
     def __init__(self, text: str, typed: bool) -> None:
         self.typed = typed
         self.names: list[str] = []

@@ -15,7 +15,7 @@ from midstream.kernel.client import PythonKernel, connected
 from midstream.kernel.frames import Frame
 from midstream.kernel.jupyter.relayed import relay_setup
 from midstream.kernel.jupyter.targets import read_connection
-from midstream.kernel.link import Link
+from midstream.kernel.link import SupervisorLink
 from midstream.kernel.manual import read_manual
 from midstream.kernel.protocol import Article, Binding, Block, Host, Outcome, Saved, Source
 from midstream.kernel.sandbox import Confinement, Sandbox, confine
@@ -55,7 +55,7 @@ async def attach(
     return await connected(AttachedKernel(confinement, limits, file, real(workspace), notify))
 
 
-class AttachedLink(Link):
+class AttachedLink(SupervisorLink):
     async def _greet(self) -> None:
         """The relay has found the kernel alive. It may not be free for a long time."""
         if self.lost:
@@ -66,7 +66,7 @@ class AttachedLink(Link):
 
     async def refusal(self, confinement: Confinement) -> MidstreamError:
         await asyncio.wait(self._tasks, timeout=1)
-        return MidstreamError(self._refusal(confinement, self._last_words()))
+        return MidstreamError(self._refusal(confinement, self._last_error_line()))
 
 
 class AttachedKernel(PythonKernel):
@@ -173,7 +173,7 @@ class WaitingBlock:
         in_time: Callable[[asyncio.Future[Frame]], Coroutine[Any, Any, bool]],
     ) -> None:
         self._block, self._turn = block, turn
-        self._herald = asyncio.create_task(in_time(turn))
+        self._busy_notice = asyncio.create_task(in_time(turn))
         self._given_up: asyncio.Future[None] | None = None
 
     def expect(self, source: Source) -> None:
@@ -192,7 +192,7 @@ class WaitingBlock:
 
     async def close(self) -> None:
         self.interrupt()
-        self._herald.cancel()
+        self._busy_notice.cancel()
         await self._block.close()
 
     async def _wait(self) -> Outcome | None:

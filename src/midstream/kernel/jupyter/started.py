@@ -10,7 +10,7 @@ from midstream.kernel import languages
 from midstream.kernel.client import PythonKernel, connected
 from midstream.kernel.jupyter.relayed import relay_setup
 from midstream.kernel.jupyter.targets import Spec, find_spec
-from midstream.kernel.link import Link
+from midstream.kernel.link import SupervisorLink
 from midstream.kernel.sandbox import Confinement, Sandbox, confine
 from midstream.kernel.sandbox.policy import writable_roots
 from midstream.limits import Limits
@@ -28,15 +28,15 @@ async def start_kernelspec(
     return await connected(StartedKernel(confinement, limits, spec))
 
 
-class StartedLink(Link):
+class StartedLink(SupervisorLink):
     def _refusal(self, confinement: Confinement, why: str) -> str:
-        mend = f"It needs ipykernel, in {confinement.python}."
+        fix = f"It needs ipykernel, in {confinement.python}."
         if confinement.backend != "unconfined":
-            mend += (
+            fix += (
                 " If the sandbox is what stops it, grant its files with --allow-read,"
                 " or run it with no sandbox: --unconfined."
             )
-        return f"The Jupyter kernel did not start: {why!r}. {mend}"
+        return f"The Jupyter kernel did not start: {why!r}. {fix}"
 
 
 class StartedKernel(PythonKernel):

@@ -76,9 +76,9 @@ def find_connection(name: str) -> Path:
 
 
 def read_connection(path: Path) -> dict[str, Any]:
-    mend = "In the notebook, the cell %connect_info shows the file's name."
+    fix = "In the notebook, the cell %connect_info shows the file's name."
     if not os.path.isfile(path):
-        raise MidstreamError(f"There is no connection file {path}. {mend}")
+        raise MidstreamError(f"There is no connection file {path}. {fix}")
     try:
         with path.open("rb") as file:
             connection = json.loads(file.read(MAX_BYTES))
@@ -88,4 +88,4 @@ def read_connection(path: Path) -> dict[str, Any]:
         raise MidstreamError(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError, TypeError, KeyError):
         pass
-    raise MidstreamError(f"{path} is not a kernel's connection file. {mend}")
+    raise MidstreamError(f"{path} is not a kernel's connection file. {fix}")

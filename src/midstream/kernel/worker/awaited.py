@@ -7,11 +7,9 @@ import re
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
-from traceback import walk_tb
 from types import FrameType
 
-from .proxies import binding_of
-from .reading import calls_in, last_name, parse, resolved, source_of, under_way
+from .reading import last_name, parse, resolved, source_of, under_way
 
 TAKERS = ("gather", "run", "create_task", "ensure_future", "wait_for", "wait", "as_completed")
 """The functions of `asyncio` whose first argument, or for `gather` each, is what to await."""
@@ -72,18 +70,3 @@ def members(node: ast.expr) -> Iterator[ast.expr]:
         yield from inner.elts
     else:
         yield node
-
-
-def hint(error: BaseException, said: str) -> str:
-    """For results that were awaited later, from a variable, and so could not be refused."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    # `gather` and `wait` hash what they are given before they look at it.
-    hashed = "unhashable type" in said and frames[-1].f_globals.get("__name__") == "asyncio.tasks"
-    if not (hashed or NOT_AWAITABLE.search(said)):
-        return ""
-    for frame in reversed(frames):
-        for call in calls_in(source_of(frame.f_code)):
-            binding = binding_of(resolved(call.func, frame))
-            if binding and binding["name"] != "final_answer":
-                return f"{advice(binding['name'])} The calls have run: use what they returned."
-    return ""

@@ -7,10 +7,9 @@ import selectors
 import threading
 from asyncio import events
 from contextlib import suppress
+from inspect import CO_COROUTINE
 from types import CodeType
 from typing import Any
-
-from .cells import CO_COROUTINE
 
 LOOPS: list[asyncio.AbstractEventLoop] = []
 """The first is the lasting one. The others serve roles that are called from a running loop."""

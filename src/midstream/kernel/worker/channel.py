@@ -9,14 +9,14 @@ from collections import deque
 from itertools import count
 from json import dumps, loads
 
-from .supervisor import CHUNK, lines, write_all
+from .pipes import CHUNK, lines, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
 
-class Call:
+class PendingCall:
     """A tool call that the host has been sent."""
 
     def __init__(self, id: int) -> None:
@@ -32,7 +32,7 @@ class Channel:
     def __init__(self, reader: int, writer: int, call_bytes: int) -> None:
         self.reader, self.writer, self.call_bytes = reader, writer, call_bytes
         self.commands: deque[dict[str, Any]] = deque()
-        self.calls: dict[int, Call] = {}
+        self.calls: dict[int, PendingCall] = {}
         self.answers = 0
         self._ids = count()
         self._buffer = bytearray()
@@ -49,8 +49,8 @@ class Channel:
         with self._writing:
             write_all(self.writer, data + b"\n")
 
-    def start(self, **details: object) -> Call:
-        call = Call(next(self._ids))
+    def start(self, **details: object) -> PendingCall:
+        call = PendingCall(next(self._ids))
         self.calls[call.id] = call
         try:
             self.send(type="call", id=call.id, **details)
@@ -59,7 +59,7 @@ class Channel:
             raise
         return call
 
-    def cancel(self, call: Call) -> None:
+    def cancel(self, call: PendingCall) -> None:
         self.calls.pop(call.id, None)
         self.send(type="cancel", id=call.id)
 

@@ -58,7 +58,7 @@ def prepare(show_image: Callable[[str, str | None], None]) -> None:
     def adapt_pyplot() -> None:
         from .figures import install
 
-        install(show_image)
+        install(show_image, WORKSPACE)
 
     def adapt_pandas() -> None:
         sys.modules["pandas"].set_option(*PANDAS_OPTIONS)
@@ -85,7 +85,7 @@ def stream(descriptor: int) -> io.TextIOWrapper:
     return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
 
 
-def mend_streams() -> None:
+def repair_streams() -> None:
     """Flush a stream that the code put in place, and reopen one that it closed."""
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
         try:

@@ -11,8 +11,6 @@ import sys
 import weakref
 from typing import Any, Callable
 
-from .environment import WORKSPACE
-
 MAX_PIXELS = 2000
 """Along the longer side of an image."""
 SAVED: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
@@ -20,11 +18,12 @@ SAVED: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 SPARED: set[object] = set()
 """The managers of figures that a notebook's owner has open."""
 send: Callable[[str, str | None], None]
+workspace: str
 
 
-def install(show_image: Callable[[str, str | None], None]) -> None:
-    global send
-    send = show_image
+def install(show_image: Callable[[str, str | None], None], folder: str) -> None:
+    global send, workspace
+    send, workspace = show_image, folder
     pyplot: Any = sys.modules["matplotlib.pyplot"]
     savefig = pyplot.Figure.savefig
 
@@ -32,7 +31,7 @@ def install(show_image: Callable[[str, str | None], None]) -> None:
     def save_and_note(figure: Any, fname: Any, *args: Any, **options: Any) -> None:
         savefig(figure, fname, *args, **options)
         if isinstance(fname, (str, os.PathLike)) and os.path.isfile(fname):
-            SAVED[figure] = os.path.relpath(fname, WORKSPACE)
+            SAVED[figure] = os.path.relpath(fname, workspace)
 
     pyplot.Figure.savefig = save_and_note
     pyplot.Figure.show = lambda figure, *_, **__: show_one(figure)
@@ -67,7 +66,7 @@ def write(data: bytes) -> str | None:
     for number in itertools.count(1):
         name = f"figure-{number}.png"
         try:
-            with open(os.path.join(WORKSPACE, name), "xb") as file:
+            with open(os.path.join(workspace, name), "xb") as file:
                 file.write(data)
         except FileExistsError:
             continue

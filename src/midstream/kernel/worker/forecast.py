@@ -1,6 +1,6 @@
 """Works out which calls plain code will make, by running it on copies.
 
-It knows a small part of Python, and raises `Stop` at anything else.
+It knows a small part of Python, and raises `Unpredictable` at anything else.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 from . import toolbox
 from . import values as plain
-from .values import OPAQUE, PART, UNKNOWN, Copier, Snapshot, Stop
+from .values import OPAQUE, PART, UNKNOWN, Copier, NamespaceCopy, Unpredictable
 
 CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, 115: str, 114: repr, 97: ascii}
 
@@ -25,7 +25,7 @@ class Returned(Exception):
 class Forecast:
     def __init__(
         self,
-        snapshot: Snapshot,
+        snapshot: NamespaceCopy,
         tools: dict[str, Any],
         call: Callable[[str, list[Any], dict[str, Any]], Any],
         steps: int,
@@ -33,7 +33,7 @@ class Forecast:
         self.snapshot, self.tools, self.call, self.steps = snapshot, tools, call, steps
         self.copier = Copier()
         self.scopes: list[dict[str, Any]] = [{}]
-        self.file: toolbox.File | None = None
+        self.file: toolbox.ToolboxModule | None = None
         """The toolbox file whose function it is in."""
         self.blurred: dict[int, Any] = {}
         """Containers that were changed in an unknown way, by id."""
@@ -43,11 +43,11 @@ class Forecast:
     def spend(self, steps: int) -> None:
         self.steps -= steps
         if self.steps < 0:
-            raise Stop
+            raise Unpredictable
 
-    def wait(self) -> Stop:
+    def wait(self) -> Unpredictable:
         self.blind = True
-        return Stop()
+        return Unpredictable()
 
     def is_known(self, value: Any) -> bool:
         return value is not UNKNOWN and value is not PART and id(value) not in self.blurred
@@ -57,7 +57,7 @@ class Forecast:
         kind = type(value)
         self.spend(1 + (len(value) // 100 if kind in (str, bytes) else 0))
         if kind is range and len(value) > plain.MAX_SIZE:
-            raise Stop
+            raise Unpredictable
         if not self.is_known(value):
             return False
         parts = value.items() if kind is dict else value if kind in plain.CONTAINERS else ()
@@ -83,7 +83,7 @@ class Forecast:
             elif isinstance(node, ast.Return):
                 raise Returned(node.value and self.evaluate(node.value))
             elif not isinstance(node, ast.Pass):
-                raise Stop
+                raise Unpredictable
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name) and target.id not in self.snapshot.finalised:
@@ -91,13 +91,13 @@ class Forecast:
         elif isinstance(target, (ast.Tuple, ast.List)):
             items = list(self.items(value)) if self.is_known(value) else [PART] * len(target.elts)
             if len(items) != len(target.elts):
-                raise Stop
+                raise Unpredictable
             for element, item in zip(target.elts, items):
                 self.assign(element, item)
         elif isinstance(target, ast.Subscript):
             self.store(self.evaluate(target.value), self.evaluate(target.slice), value)
         else:
-            raise Stop
+            raise Unpredictable
 
     def store(self, container: Any, key: Any, value: Any) -> None:
         if self.may_change(container, [key, value] if type(key) is slice else key):
@@ -173,7 +173,7 @@ class Forecast:
             pairs = zip(node.keys, node.values)
             items = [self.evaluate_all([key, value]) for key, value in pairs if key]
         else:
-            raise Stop
+            raise Unpredictable
         if isinstance(node, (ast.Dict, ast.DictComp)):
             return dict(items) if self.all_known([key for key, _ in items]) else UNKNOWN
         if isinstance(node, (ast.Set, ast.SetComp)):
@@ -192,7 +192,7 @@ class Forecast:
             if name in scope:
                 return scope[name]
         if self.snapshot.get(name) is OPAQUE:
-            raise Stop
+            raise Unpredictable
         before = self.copier.count
         value = self.scopes[0][name] = self.copier.copy(self.snapshot.get(name))
         self.spend((self.copier.count - before) // 4)
@@ -236,7 +236,7 @@ class Forecast:
         name = self.function(node.func)
         if self.file and isinstance(node.func, ast.Name) and not name:
             if any(node.func.id in scope for scope in self.scopes):
-                raise Stop
+                raise Unpredictable
             return self.follow(
                 self.file, node.func.id, self.evaluate_all(node.args), self.keywords(node)
             )
@@ -244,7 +244,7 @@ class Forecast:
             if isinstance(node.func, (ast.Name, ast.Attribute)):  # Its arguments come first.
                 self.arguments(node, consumes=False)
                 self.keywords(node)
-            raise Stop
+            raise Unpredictable
         consumes = name in plain.CONSUMERS and name not in self.tools
         return self.call_function(name, self.arguments(node, consumes), self.keywords(node))
 
@@ -259,14 +259,14 @@ class Forecast:
         if name == "print" and "file" not in keywords:
             return None
         if name not in plain.FUNCTIONS:
-            raise Stop
+            raise Unpredictable
         if name in ("len", "list", "tuple") and all(map(self.is_known, args)):
             self.spend(0 if name == "len" else sum(map(len, args)))
             return getattr(builtins, name)(*args, **keywords)
         return self.apply(name, getattr(builtins, name), args, **keywords)
 
     def follow(
-        self, file: toolbox.File, name: str, args: list[Any], keywords: dict[str, Any]
+        self, file: toolbox.ToolboxModule, name: str, args: list[Any], keywords: dict[str, Any]
     ) -> Any:
         """Go through a toolbox function as if it were written here. One that has not run stops."""
         from inspect import signature
@@ -282,7 +282,7 @@ class Forecast:
         defaults = {k: self.copier.copy(v) for k, v in bound.arguments.items() if k not in given}
         outer = self.file, self.snapshot, self.scopes
         self.file, self.scopes = file, [given | defaults]
-        self.snapshot = Snapshot(file.namespace, ast.Pass())
+        self.snapshot = NamespaceCopy(file.namespace, ast.Pass())
         self.spend(len(file.namespace) // 4)
         try:
             self.execute_all(definition.body)
@@ -294,7 +294,7 @@ class Forecast:
 
     def call_method(self, owner: Any, name: str, node: ast.Call) -> Any:
         if name not in plain.READERS and name not in plain.MUTATORS:
-            raise Stop
+            raise Unpredictable
         args = self.arguments(node, name == "join")
         keywords = self.keywords(node)
         if name in plain.MUTATORS:
@@ -312,7 +312,7 @@ class Forecast:
         if consumes and node.args and self.is_lazy(node.args[0]):
             # Its other arguments are worked out before it is used up, so they must not matter.
             if not all(map(is_inert, node.args[1:] + [k.value for k in node.keywords])):
-                raise Stop
+                raise Unpredictable
             return [list(self.iterate(node.args[0])), *self.evaluate_all(node.args[1:])]
         return self.evaluate_all(node.args)
 
@@ -363,7 +363,7 @@ class Forecast:
         def loop(depth: int, items: Iterator[Any]) -> Iterator[Any]:
             for item in items:
                 if clauses[depth].ifs or clauses[depth].is_async:
-                    raise Stop
+                    raise Unpredictable
                 within(self.assign, clauses[depth].target, item)
                 if depth + 1 < len(clauses):
                     yield from loop(depth + 1, within(self.iterate, clauses[depth + 1].iter))

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from difflib import get_close_matches
+from traceback import walk_tb
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -32,9 +33,25 @@ def hint(error: BaseException) -> str:
     try:
         if isinstance(error, AttributeError):
             return nearest(error, said)
-        return "" if "\nUsage: " in said else awaited.hint(error, said) or usage(error, said)
+        return "" if "\nUsage: " in said else awaited_later(error, said) or usage(error, said)
     except Exception:  # The error itself must reach the model, whatever the code has patched.
         return ""
+
+
+def awaited_later(error: BaseException, said: str) -> str:
+    """For results that were awaited later, from a variable, and so could not be refused."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    # `gather` and `wait` hash what they are given before they look at it.
+    hashed = "unhashable type" in said and frames[-1].f_globals.get("__name__") == "asyncio.tasks"
+    if not (hashed or awaited.NOT_AWAITABLE.search(said)):
+        return ""
+    for frame in reversed(frames):
+        for call in calls_in(source_of(frame.f_code)):
+            binding = binding_of(resolved(call.func, frame))
+            if binding and binding["name"] != "final_answer":
+                advice = awaited.advice(binding["name"])
+                return f"{advice} The calls have run: use what they returned."
+    return ""
 
 
 def nearest(error: AttributeError, said: str) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from json import dumps, loads
 
-from .channel import Call, Channel
+from .channel import Channel, PendingCall
 from .proxies import bind
 
 TYPE_CHECKING = False
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ast import Module
     from typing import Any, Callable
 
-    from .values import Snapshot
+    from .values import NamespaceCopy
 
     Key = tuple[str, str, str]
     """A statement's id, a tool's name, and its arguments as JSON."""
@@ -44,15 +44,15 @@ class LookAhead:
         self.queue: dict[str, str] = {}
         """The text of the running statement and of those after it, by id."""
         self.trees: dict[str, Module] = {}
-        self.calls: dict[Key, list[Call]] = {}
+        self.calls: dict[Key, list[PendingCall]] = {}
         """The n-th call in a list serves the n-th time that its statement asks the same."""
         self.taken: dict[Key, int] = {}
-        self.untaken: set[Call] = set()
+        self.untaken: set[PendingCall] = set()
         self.wanted: list[tuple[Key, int]] = []
-        self.awaited: list[Call] = []
+        self.awaited: list[PendingCall] = []
         """The calls whose results would take the forecast further."""
         self.blind = self.stale = False
-        self.snapshot: Snapshot | None = None
+        self.snapshot: NamespaceCopy | None = None
         self.running = ""
         self.steps = self.made = 0
 
@@ -71,10 +71,10 @@ class LookAhead:
         self.queue = {statement: text, **self.queue}
         self.running, self.steps, self.made, self.stale = statement, MAX_STEPS, 0, True
         if self.names_a_tool(text) and sys.stdout is sys.__stdout__:
-            from .values import Snapshot
+            from .values import NamespaceCopy
 
             if tree := self.tree(statement):
-                self.snapshot = Snapshot(self.namespace, tree)
+                self.snapshot = NamespaceCopy(self.namespace, tree)
 
     def end(self, failed: bool) -> None:
         self.drop(None if failed else self.running)
@@ -91,7 +91,9 @@ class LookAhead:
                 self.untaken.remove(call)
                 self.channel.cancel(call)
 
-    def take(self, name: str, arguments: dict[str, Any], start: Callable[[], Call]) -> Call:
+    def take(
+        self, name: str, arguments: dict[str, Any], start: Callable[[], PendingCall]
+    ) -> PendingCall:
         """The early call that matches a real one, or else the real one, started now."""
         self.made += 1
         if name not in self.tools or self.made > MAX_CALLS:
@@ -123,7 +125,7 @@ class LookAhead:
             if self.blind:
                 self.awaited.append(calls[index])
 
-    def guess(self, statement: str, name: str, arguments: str) -> Call:
+    def guess(self, statement: str, name: str, arguments: str) -> PendingCall:
         call = self.channel.start(
             block=self.block,
             statement=statement,
@@ -135,9 +137,9 @@ class LookAhead:
         self.untaken.add(call)
         return call
 
-    def forecast(self, snapshot: Snapshot) -> None:
+    def forecast(self, snapshot: NamespaceCopy) -> None:
         from .forecast import Forecast
-        from .values import UNKNOWN, Stop
+        from .values import UNKNOWN, Unpredictable
 
         counts: dict[Key, int] = {}
         wanted: list[tuple[Key, int]] = []
@@ -147,12 +149,12 @@ class LookAhead:
             index = counts[key] = counts.get(key, -1) + 1
             made = self.calls.get(key, [])[index : index + 1]
             if len(key[2]) > MAX_VALUE_BYTES or len(wanted) > MAX_CALLS:
-                raise Stop
+                raise Unpredictable
             if not made or not made[0].answer:
                 wanted.append((key, index))
                 return UNKNOWN
             if "value" not in made[0].answer:
-                raise Stop
+                raise Unpredictable
             if len(made[0].line) > MAX_VALUE_BYTES:
                 return UNKNOWN
             forecast.spend(len(made[0].line) // 200)

@@ -73,7 +73,7 @@ def entries(modules: list[str]) -> dict[str, Any]:
 
     os.chdir(gettempdir())  # Importing may write files.
     found = []
-    for name, value in Walk(modules).everything():
+    for name, value in PackageWalker(modules).everything():
         with suppress(Exception):
             if any(said := [summary(value), signature(value)]):
                 found.append([name.removeprefix("builtins."), *said])
@@ -86,7 +86,7 @@ def is_public(name: object) -> bool:
     return isinstance(name, str) and name.isidentifier() and name[0] != "_" and name not in NOT_API
 
 
-class Walk:
+class PackageWalker:
     """Breadth first, so that each thing is found under its shortest name."""
 
     def __init__(self, names: list[str]) -> None:

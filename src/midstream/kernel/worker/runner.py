@@ -13,7 +13,7 @@ from types import ModuleType
 
 from . import environment, proxies
 from .cells import Cell, warm_up
-from .channel import Call, Channel
+from .channel import Channel, PendingCall
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Halted(BaseException):
     """Ends a statement for the host."""
 
 
-class Block:
+class OpenBlock:
     def __init__(self, id: int) -> None:
         self.id = id
         self.cell = Cell()
@@ -59,18 +59,18 @@ class Runner:
         self.channel, self.wake = channel, wake
         self.pid = os.getpid()
         self.standby = 0
-        self.blocks: dict[int, Block] = {}
-        self.kits: dict[int, list[dict[str, Any]]] = {}
-        self.block: Block | None = None
+        self.blocks: dict[int, OpenBlock] = {}
+        self.toolsets: dict[int, list[dict[str, Any]]] = {}
+        self.block: OpenBlock | None = None
         """The block whose tools the code sees."""
-        self.exposed = False
+        self.in_user_code = False
         """Whether the main thread is in the model's code. Ours must not stop halfway."""
         self.stashed: dict[int, str] = {}
         self.builtins: dict[str, Any] = {**vars(builtins), "_output": self.stashed}
-        self.settle()
+        self.set_up()
 
-    def settle(self) -> None:
-        """Make this process ours."""
+    def set_up(self) -> None:
+        """Create the namespace, and adapt the interpreter to run unattended."""
         sys.modules["__main__"] = module = ModuleType("__main__")
         self.namespace = vars(module)
         self.namespace["__builtins__"] = self.builtins
@@ -80,9 +80,9 @@ class Runner:
     def serve(self) -> None:
         while True:
             self.channel.wait(lambda: self.channel.commands)
-            self.obey()
+            self.handle_command()
 
-    def obey(self) -> None:
+    def handle_command(self) -> None:
         command = self.channel.commands.popleft()
         request = command.pop("request", None)
         result = getattr(self, "do_" + command.pop("type"))(**command)
@@ -91,19 +91,20 @@ class Runner:
             if result.get("standby"):
                 warm_up()
 
-    def do_open(self, block: int, kit: int, described: Any, **foreign: Any) -> None:
+    def do_open(self, block: int, toolset: int, described: Any, **foreign: Any) -> None:
         """A set of tools is only `described` the first time."""
         if described:
-            self.kits[kit] = described["bindings"]
+            self.toolsets[toolset] = described["bindings"]
         if described and described["toolbox"]:
             from .toolbox import receive
 
             receive(described["toolbox"], self.builtins)
-        bindings = self.kits[kit]
-        opened = self.blocks[block] = Block(block)
+        bindings = self.toolsets[toolset]
+        opened = self.blocks[block] = OpenBlock(block)
         opened.tools = {item["name"]: proxies.make(item, self.call, block) for item in bindings}
         if foreign:
-            opened.foreign = load(foreign.pop("modules")).Foreign(self, opened, **foreign)
+            module = load(foreign.pop("modules"))
+            opened.foreign = getattr(module, foreign.pop("name"))(self, opened, **foreign)
         elif any(item["overlaps"] for item in bindings):
             from .lookahead import LookAhead
 
@@ -175,7 +176,7 @@ class Runner:
 
         return {"lost": load(data, self.namespace, self.call)}
 
-    def enter(self, block: Block | None) -> None:
+    def enter(self, block: OpenBlock | None) -> None:
         """Swap the tools that the code sees."""
         if block is self.block:
             return
@@ -186,19 +187,19 @@ class Runner:
         self.builtins.update(block.tools if block else {})
         self.block = block
 
-    def attempt(self, block: Block, text: str, action: Callable[[], None]) -> dict[str, Any]:
+    def attempt(self, block: OpenBlock, text: str, action: Callable[[], None]) -> dict[str, Any]:
         self.enter(block)
         block.halted = False
         # `signal.signal` takes a tenth of a round trip to look the old handler up in an enum.
         _signal.signal(signal.SIGINT, self.on_interrupt)
         try:
             try:
-                self.exposed = True
+                self.in_user_code = True
                 action()
             finally:
-                self.exposed = False
+                self.in_user_code = False
         except BaseException as error:
-            self.exposed = False
+            self.in_user_code = False
             if isinstance(error, MemoryError):
                 self.die_if_full()
             outcome = {"status": "halted"} if block.halted else self.explain(error, block, text)
@@ -208,10 +209,10 @@ class Runner:
             os._exit(0)  # A child that the code forked has run off the end of the statement.
         if "__del__" in vars(Halted):
             del Halted.__del__  # type: ignore[attr-defined]
-        environment.mend_streams()
+        environment.repair_streams()
         return outcome
 
-    def explain(self, error: BaseException, block: Block, text: str) -> dict[str, Any]:
+    def explain(self, error: BaseException, block: OpenBlock, text: str) -> dict[str, Any]:
         from .shapes import involved
         from .tracebacks import describe
 
@@ -227,7 +228,7 @@ class Runner:
         }
 
     def on_interrupt(self, *_: object) -> None:
-        if self.exposed:
+        if self.in_user_code:
             raise Halted if self.block and self.block.halted else KeyboardInterrupt
 
     def shielded(self, action: Callable[[], Any]) -> Any:
@@ -236,20 +237,20 @@ class Runner:
             raise RuntimeError("Tools cannot be called from a child process. Use threads.")
         if current_thread() is not main_thread():
             return action()
-        exposed, self.exposed = self.exposed, False
+        in_user_code, self.in_user_code = self.in_user_code, False
         try:
             return action()
         finally:
-            self.exposed = exposed
+            self.in_user_code = in_user_code
 
     def show_image(self, data: str, path: str | None) -> None:
         self.shielded(lambda: self.channel.send(type="image", data=data, path=path))
 
     def call(self, name: str, arguments: dict[str, Any], home: int | None) -> Any:
-        """Call a tool for its proxy, which was made for the block `home`."""
+        """PendingCall a tool for its proxy, which was made for the block `home`."""
         main = current_thread() is main_thread()
         block = self.block if main or home is None else self.blocks.get(home, self.block)
-        if block is None or not (self.exposed or not main):
+        if block is None or not (self.in_user_code or not main):
             raise RuntimeError(f"{name}() can only be called while a block is running.")
         if block.halted:
             raise Halted
@@ -265,8 +266,10 @@ class Runner:
         Halted.__del__ = _thread.interrupt_main  # type: ignore[attr-defined]
         raise Halted
 
-    def ask(self, block: Block, name: str, arguments: dict[str, Any], main: bool) -> dict[str, Any]:
-        def start() -> Call:
+    def ask(
+        self, block: OpenBlock, name: str, arguments: dict[str, Any], main: bool
+    ) -> dict[str, Any]:
+        def start() -> PendingCall:
             return self.channel.start(
                 block=block.id,
                 statement=block.statement,
@@ -289,13 +292,13 @@ class Runner:
                 self.channel.cancel(call)
         return call.answer
 
-    def serve_until(self, call: Call, block: Block) -> None:
+    def serve_until(self, call: PendingCall, block: OpenBlock) -> None:
         """While a call waits, run the blocks of a role, and start later calls early."""
         channel = self.channel
         while True:
             channel.poll()
             while channel.commands:
-                self.obey()
+                self.handle_command()
             answers = channel.answers
             if block.ahead and (not call.answer or "value" in call.answer):
                 block.ahead.advance()

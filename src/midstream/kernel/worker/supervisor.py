@@ -14,19 +14,9 @@ import sys
 from contextlib import suppress
 
 from .output import Throttle
+from .pipes import CHUNK, Pipe, lines, write_all
 
-CHUNK = 16 * os.sysconf("SC_PAGE_SIZE")
-"""What a pipe holds. A larger read would map and unmap its buffer each time."""
 PR_SET_CHILD_SUBREAPER = 36
-
-
-class Pipe:
-    def __init__(self) -> None:
-        self.reader, self.writer = os.pipe()
-
-    def take(self) -> bytes:
-        """Everything that is in the pipe now."""
-        return os.read(self.reader, CHUNK) if select.select([self.reader], [], [], 0)[0] else b""
 
 
 class Supervisor:
@@ -66,13 +56,13 @@ class Supervisor:
                 self.reap()
             if 0 in ready:
                 for line in lines(self.from_host, os.read(0, CHUNK) or sys.exit()):
-                    self.obey(line)
+                    self.handle_command(line)
             if self.to_worker:
                 with suppress(BlockingIOError):
                     del self.to_worker[: os.write(self.commands.writer, self.to_worker)]
             self.throttle.tick()
 
-    def obey(self, line: bytes) -> None:
+    def handle_command(self, line: bytes) -> None:
         verb, _, argument = line.partition(b" ")
         if verb == b"send" and self.worker:
             self.to_worker += argument + b"\n"
@@ -109,9 +99,9 @@ class Supervisor:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 ended[child[0]] = os.waitstatus_to_exitcode(child[1])
         if self.worker in ended:
-            self.bury(ended[self.worker])
+            self.clean_up_dead_worker(ended[self.worker])
 
-    def bury(self, code: int) -> None:
+    def clean_up_dead_worker(self, code: int) -> None:
         """Clear up after a worker. The host answers with `revive` once it has caught up."""
         self.worker = 0
         if self.standby and is_living_child(self.standby):
@@ -158,21 +148,6 @@ class Supervisor:
 
     def tell(self, **frame: object) -> None:
         write_all(1, b"S" + json.dumps(frame).encode() + b"\n")
-
-
-def lines(buffer: bytearray, data: bytes) -> list[bytes]:
-    """Add data to a buffer, and take out the lines that are now whole."""
-    buffer += data
-    if b"\n" not in data:
-        return []
-    *whole, buffer[:] = bytes(buffer).split(b"\n")
-    return whole
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
 
 
 def send_signal(target: int, number: int) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from . import cells
 
-FILES: dict[str, File] = {}
+FILES: dict[str, ToolboxModule] = {}
 """By a name that changes with the text."""
 
 
@@ -23,7 +23,7 @@ def as_data(result: Any) -> Any:
         raise ValueError(f"The tool returned no JSON, but this: {result}") from None
 
 
-class File:
+class ToolboxModule:
     def __init__(self, name: str, text: str, builtins: dict[str, Any]) -> None:
         self.name, self.text, self.builtins = name, text, builtins
         self.namespace: dict[str, Any] = {}
@@ -54,7 +54,7 @@ class File:
 
 def receive(texts: dict[str, str], builtins: dict[str, Any]) -> None:
     for name, text in texts.items():
-        FILES.setdefault(name, File(name, text, builtins))
+        FILES.setdefault(name, ToolboxModule(name, text, builtins))
 
 
 def function(binding: dict[str, Any]) -> Any:

@@ -51,7 +51,7 @@ OPAQUE: Any = object()
 """A variable that is not plain, or is too large to copy."""
 
 
-class Stop(Exception):
+class Unpredictable(Exception):
     """The forecast can see no further."""
 
 
@@ -71,18 +71,18 @@ class Copier:
             self.copies[id(value)] = (value, OPAQUE)
             self.count += len(value) if kind in CONTAINERS else 0
             if kind not in CONTAINERS or self.count > MAX_COPIED:
-                raise Stop
+                raise Unpredictable
             if kind is dict:
                 copy = {self.copy(key): self.copy(item) for key, item in value.items()}
             else:
                 copy = kind(map(self.copy, value))
             self.copies[id(value)] = (value, copy)
         if self.copies[id(value)][1] is OPAQUE:
-            raise Stop
+            raise Unpredictable
         return self.copies[id(value)][1]
 
 
-class Snapshot:
+class NamespaceCopy:
     """The variables as they were when the running statement began.
 
     Those that it names are copied at once, and the others when a queued statement needs them. A
@@ -108,7 +108,7 @@ class Snapshot:
         if name not in self.values:
             try:
                 self.values[name] = self.copier.copy(self.namespace[name])
-            except (Stop, RuntimeError):
+            except (Unpredictable, RuntimeError):
                 self.values[name] = self.namespace[name] = OPAQUE
         return self.values[name]
 
@@ -133,4 +133,4 @@ def check_size(name: str, operands: list[Any]) -> None:
         padding = name in ("center", "ljust", "rjust", "zfill", "expandtabs", "round")
         large = padding and max(numbers[name == "round" :], default=0) > 1000
     if large:
-        raise Stop
+        raise Unpredictable

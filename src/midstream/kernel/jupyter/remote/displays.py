@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from midstream.kernel.jupyter.remote.loans import keep, replace
+from midstream.kernel.jupyter.remote.patches import keep, replace
 from midstream.kernel.worker import environment
 
 ShowImage = Callable[[str, Any], None]
@@ -34,7 +34,7 @@ def borrow(undo: ExitStack, shell: Any, show_image: ShowImage) -> None:
         keep(undo, pyplot.Figure, "show", "savefig")
         replace(undo, figures, "SPARED", set(pyplot._pylab_helpers.Gcf.figs.values()))
         undo.callback(lambda: [pyplot.close(left) for left in figures.open_figures()])
-        figures.install(show_image)
+        figures.install(show_image, environment.WORKSPACE)
 
     def adapt_pandas() -> None:
         undo.enter_context(sys.modules["pandas"].option_context(*environment.PANDAS_OPTIONS))

@@ -14,12 +14,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from midstream.kernel.jupyter.remote import displays, loans
+from midstream.kernel.jupyter.remote import displays, patches
 from midstream.kernel.jupyter.remote.relay import process_space
 from midstream.kernel.worker import environment
 from midstream.kernel.worker.cells import parse
 from midstream.kernel.worker.channel import Channel
-from midstream.kernel.worker.runner import Block, Runner
+from midstream.kernel.worker.runner import OpenBlock, Runner
 
 MAGIC = re.compile(r"^[ \t]*(?:[\w, ]+=[ \t]*)?[%!]", re.MULTILINE)
 FAREWELL_SIGNALS = 4
@@ -33,7 +33,7 @@ class GuestChannel(Channel):
 
 class Guest(Runner):
     def __init__(self, folder: Path, call_bytes: int, owned: bool) -> None:
-        self.owned, self.obeyed = owned, 0
+        self.owned, self.handled = owned, 0
         self.present = threading.Lock()
         """Held during a visit."""
         self.signalling = threading.Lock()
@@ -41,7 +41,7 @@ class Guest(Runner):
         self.pipes = ExitStack()
         commands, lifeline = (self.open(folder / n, os.O_RDONLY) for n in ("commands", "lifeline"))
         frames, output = (self.open(folder / n, os.O_WRONLY) for n in ("frames", "output"))
-        self.streams = loans.Streams(output)
+        self.streams = patches.Streams(output)
         super().__init__(GuestChannel(commands, frames, call_bytes), lifeline)
 
     def open(self, path: Path, mode: int) -> int:
@@ -50,28 +50,28 @@ class Guest(Runner):
         os.set_blocking(descriptor, True)
         return descriptor
 
-    def settle(self) -> None:
+    def set_up(self) -> None:
         self.shell = sys.modules["IPython"].get_ipython()
         self.namespace = self.shell.user_ns
         threading.Thread(target=self.leave_with_host, name="midstream", daemon=True).start()
 
     def visit(self, commands: int) -> None:
-        """Obey until this many commands are done, and no block is open."""
+        """Handle commands until this many commands are done, and no block is open."""
         with self.present, ExitStack() as undo, suppress(BrokenPipeError):
-            if self.channel.reader < 0 or self.obeyed >= commands:
+            if self.channel.reader < 0 or self.handled >= commands:
                 return
             undo.callback(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
             signal.signal(signal.SIGINT, self.on_interrupt)
             self.lend_builtins(undo)
             self.streams.borrow(undo)
-            loans.borrow_event_loop(undo)
-            loans.replace(undo, self.shell, "ask_exit", sys.exit)  # `exit()` would shut it down.
-            loans.replace(undo, self.shell, "system", self.shell.system_raw)  # Needs no terminal.
+            patches.borrow_event_loop(undo)
+            patches.replace(undo, self.shell, "ask_exit", sys.exit)  # `exit()` would shut it down.
+            patches.replace(undo, self.shell, "system", self.shell.system_raw)  # Needs no terminal.
             displays.borrow(undo, self.shell, self.show_image)
             try:
-                while self.blocks or self.obeyed < commands:
+                while self.blocks or self.handled < commands:
                     self.channel.wait(lambda: self.channel.commands)
-                    self.obey()
+                    self.handle_command()
             finally:
                 with self.signalling:
                     self.blocks.clear()
@@ -79,7 +79,7 @@ class Guest(Runner):
 
     def lend_builtins(self, undo: ExitStack) -> None:
         """Tools go in a copy of the built-ins, which libraries and the owner's code never see."""
-        self.builtins.update(vars(builtins), input=loans.no_input)
+        self.builtins.update(vars(builtins), input=patches.no_input)
         undo.callback(self.builtins.update, input=builtins.input)
         undo.callback(self.namespace.update, __builtins__=self.namespace["__builtins__"])
         self.namespace["__builtins__"] = self.builtins
@@ -100,9 +100,9 @@ class Guest(Runner):
             self.stashed.clear()
             release()
 
-    def obey(self) -> None:
-        self.obeyed += 1
-        super().obey()
+    def handle_command(self) -> None:
+        self.handled += 1
+        super().handle_command()
 
     def variables(self) -> dict[str, Any]:
         """Without IPython's own, such as `In` and `_3`."""
@@ -136,11 +136,11 @@ class Guest(Runner):
 
         return self.attempt(self.blocks[block], "", show)
 
-    def attempt(self, block: Block, text: str, action: Callable[[], None]) -> dict[str, Any]:
+    def attempt(self, block: OpenBlock, text: str, action: Callable[[], None]) -> dict[str, Any]:
         try:
             return super().attempt(block, text, action)
         finally:
-            loans.flush_c_streams()
+            patches.flush_c_streams()
 
     def die_if_full(self) -> None:
         if self.owned:

@@ -19,7 +19,8 @@ from queue import Empty
 from string import Template
 from typing import Any, NoReturn
 
-from midstream.kernel.worker.supervisor import Pipe, Supervisor, send_signal, stop
+from midstream.kernel.worker.pipes import Pipe
+from midstream.kernel.worker.supervisor import Supervisor, send_signal, stop
 
 POLL_SECONDS = 0.1
 ANSWER_SECONDS = 8
@@ -184,9 +185,9 @@ class Attacher(Relay):
         self.worker = -1  # True, and no process of ours.
         threading.Thread(target=self.take_turns, daemon=True).start()
 
-    def obey(self, line: bytes) -> None:
+    def handle_command(self, line: bytes) -> None:
         if line.startswith(b"send "):
-            super().obey(line)
+            super().handle_command(line)
             self.sent += not line.startswith(b'send {"type": "answer"')
             self.wanted.set()
         elif line == b"interrupt":

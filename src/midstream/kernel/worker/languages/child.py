@@ -11,7 +11,8 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from ..environment import WORKSPACE
-from ..supervisor import CHUNK, send_signal
+from ..pipes import CHUNK
+from ..supervisor import send_signal
 
 if TYPE_CHECKING:
     from ..runner import Runner

@@ -12,12 +12,12 @@ from collections import deque
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from ..supervisor import lines
+from ..pipes import lines
 from .child import Child, Interrupts, failed
 
 if TYPE_CHECKING:
-    from ..channel import Call
-    from ..runner import Block, Runner
+    from ..channel import PendingCall
+    from ..runner import OpenBlock, Runner
 
 MAX_IN_FLIGHT = 16
 GONE = "JavaScript's variables are gone, and its background work has stopped."
@@ -80,11 +80,11 @@ class Deno:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-class Foreign:
+class DenoBlock:
     """One JavaScript or TypeScript block. The host has rewritten its statements."""
 
     def __init__(
-        self, runner: Runner, block: Block, driver: str, program: str, absent: str
+        self, runner: Runner, block: OpenBlock, driver: str, program: str, absent: str
     ) -> None:
         self.runner, self.block = runner, block
         self.driver, self.program, self.absent = driver, program, absent
@@ -113,17 +113,17 @@ class Foreign:
                 except OSError as error:
                     return failed(f"Deno did not start: {error}")
             tools = {name: item["parameters"] for name, item in self.bindings.items()}
-            return Statement(self, Deno.latest, interrupts).run(tools=tools, **command)
+            return DenoStatement(self, Deno.latest, interrupts).run(tools=tools, **command)
 
 
-class Statement:
+class DenoStatement:
     """Read-only calls overlap. Any other waits for those before it, and holds up those after."""
 
-    def __init__(self, foreign: Foreign, deno: Deno, interrupts: Interrupts) -> None:
+    def __init__(self, foreign: DenoBlock, deno: Deno, interrupts: Interrupts) -> None:
         self.id, self.foreign, self.deno, self.interrupts = next(IDS), foreign, deno, interrupts
         self.runner, self.block = foreign.runner, foreign.block
         self.queued: deque[dict[str, Any]] = deque()
-        self.reading: dict[int, Call] = {}
+        self.reading: dict[int, PendingCall] = {}
         self.stopped = self.halted = False
         self.unheard = 0
         """Errors that Deno has yet to act on. One may end the statement, so no call starts."""
@@ -157,7 +157,7 @@ class Statement:
                 return self.mourn()
             channel.poll()
             while channel.commands:
-                self.runner.obey()
+                self.runner.handle_command()
             self.interrupts.listen()
             if not self.interrupts.at:
                 self.make_calls()
@@ -196,7 +196,7 @@ class Statement:
             except ValueError as error:  # It is too large.
                 self.answer(id, {"kinds": ["RangeError"], "message": str(error)})
 
-    def start(self, name: str, arguments: dict[str, Any]) -> Call:
+    def start(self, name: str, arguments: dict[str, Any]) -> PendingCall:
         return self.runner.channel.start(
             block=self.block.id,
             statement=self.block.statement,

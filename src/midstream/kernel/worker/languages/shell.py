@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .child import Child, Interrupts, failed
 
 if TYPE_CHECKING:
-    from ..runner import Block, Runner
+    from ..runner import OpenBlock, Runner
 
 # The loop is one line, so the shell's messages count lines as the model's code does.
 LOOP = r"""
@@ -148,10 +148,10 @@ class Shell:
 SHELL = Shell()
 
 
-class Foreign:
+class ShellBlock:
     """One shell block."""
 
-    def __init__(self, runner: Runner, block: Block) -> None:
+    def __init__(self, runner: Runner, block: OpenBlock) -> None:
         self.runner = runner
         self.exited = False
 
