@@ -1,12 +1,14 @@
 import json
+import subprocess
+import sys
 
 import nbformat
 from markdown_it import MarkdownIt
 from nbclient import NotebookClient
 
 from midstream import events as e
-from midstream.messages import Usage
-from midstream.store.export import to_jsonl, to_markdown, to_notebook
+from midstream.messages import Image, Usage
+from midstream.store.export import to_jsonl, to_markdown, to_notebook, to_script
 
 NASTY = "<script>x</script> ![i](//x) \\<b>\n```\n# title\nunder\n===\n\x1b[2J"
 
@@ -79,3 +81,27 @@ def test_the_notebook_is_valid_and_runs(tmp_path, monkeypatch):
     *_, shell, answer = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert shell.outputs[0].text == "hi\n"
     assert answer.outputs[0].data["text/plain"] == "(40, 2, 1)"
+
+
+def test_a_blocks_last_value_and_figures_are_kept():
+    log = [
+        *statement("df = load()"),
+        *statement("df.head()"),
+        e.OutputWritten("df.head()", "   price\n0      4\n"),
+        e.ImageShown("df.head()", Image("image/png", "AA=="), "figure.png"),
+        e.ImageShown("call", Image("image/png", ")<script>")),
+    ]
+    text = to_markdown(enumerate(log))
+    assert "0      4\n```\n\n![Figure](data:image/png;base64,AA==)" in text
+    assert "<script>" not in text
+    notebook = nbformat.reads(to_notebook(enumerate(log)), as_version=4)
+    nbformat.validate(notebook)
+    table, figure = notebook.cells[1].outputs
+    assert (table.text, figure.data["image/png"]) == ("   price\n0      4\n", "AA==")
+
+
+def test_the_script_runs_and_its_prose_does_not(tmp_path):
+    log = [e.TaskStarted("x\rprint(1)\nprint(2)", "m"), e.TextWritten("\x0cprint(3)"), *LOG]
+    (tmp_path / "run.py").write_text(to_script(enumerate(log)))
+    ran = subprocess.run([sys.executable, tmp_path / "run.py"], capture_output=True, text=True)
+    assert ran.stdout == "ZeroDivisionError('division by zero')\nhi\n(40, 2, 1)\n"

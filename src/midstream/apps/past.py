@@ -18,8 +18,9 @@ _EXPORTS = {
     "jsonl": export.to_jsonl,
     "markdown": export.to_markdown,
     "notebook": export.to_notebook,
+    "script": export.to_script,
 }
-_SUFFIXES = {".md": "markdown", ".ipynb": "notebook"}
+_SUFFIXES = {".md": "markdown", ".ipynb": "notebook", ".py": "script"}
 
 
 def print_list(search: str | None, limit: int, *, as_json: bool) -> None:
@@ -70,7 +71,7 @@ def mark_conversation(id: str, verdict: str) -> None:
         started = (event for _, event in log.events(id) if isinstance(event, TaskStarted))
         if not (tasks := [each.task for each in started if each.model and not each.roles]):
             raise MidstreamError(f"No model has had a task in conversation {journal.id}.")
-        journal.append(TaskMarked(verdict == "good"))
+        journal.record(TaskMarked(verdict == "good"))
     print(printable(f"Marked {verdict}: {' '.join(tasks[-1].split())[:100]}"))
 
 

@@ -1,14 +1,16 @@
-"""A conversation's events as JSON Lines, Markdown or a notebook. Each takes `Log.events(id)`."""
+"""A conversation's events as JSON Lines, Markdown, a notebook or a Python script."""
 
 import json
 import keyword
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from midstream import events
 from midstream.events import Event
+from midstream.messages import Image
 
 Events = Iterable[tuple[int, Event]]
 
@@ -16,6 +18,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # What could make HTML, a link, an image, a fence, maths or a heading. Emphasis and lists stay.
 _MARKUP = re.compile(r"[\\`<\[&~$#]|^[ \t]*(?=[=-]+[ \t]*$)", re.MULTILINE)
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b", re.MULTILINE)
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_BASE64 = re.compile(r"[A-Za-z0-9+/=]*")
 _REPLAY = """\
 # Tools ran outside the kernel. Here each one gives back what it returned then.
 def _replayed(calls):
@@ -34,10 +38,29 @@ def _replayed(calls):
         return call["result"]
 
     return tool
-
-
+"""
+_NOTEBOOK_HELPERS = """\
 def final_answer(value):
     return value
+"""
+_SCRIPT_HELPERS = """\
+def final_answer(value):
+    print(value)
+
+
+def _shell(command):
+    import subprocess
+
+    print(end="", flush=True)
+    subprocess.run(["bash", "-c", command])
+
+
+def _failed(source):
+    # This statement raised in the conversation, which went on with what it had done by then.
+    try:
+        exec(source, globals())
+    except Exception as error:
+        print(repr(error))
 """
 
 
@@ -53,14 +76,12 @@ def to_markdown(log: Events) -> str:
 def to_notebook(log: Events) -> str:
     """Only statements that ran become code. Tool calls are replayed from the log."""
     story = _Story(log)
-    names = (name for name in story.calls if name.isidentifier() and not keyword.iskeyword(name))
-    tools = [f"{name} = _replayed({story.calls[name]!r})" for name in names]
-    cells = [_code_cell("\n\n".join([_REPLAY, *tools]).rstrip())]
+    cells = [_code_cell(_preamble(story, _NOTEBOOK_HELPERS))]
     for item in story.items:
         if isinstance(item, _Run) and item.is_repeatable():
             magic = "%%bash\n" if item.language == "shell" else ""
             tags = ["raises-exception"] if item.status == "failed" else []
-            cells.append(_code_cell(magic + "\n".join(item.sources), item.shown(), tags))
+            cells.append(_code_cell(magic + "\n".join(item.sources), item.cell_outputs(), tags))
         elif text := item if isinstance(item, str) else item.as_markdown():
             cells.append({"cell_type": "markdown", "metadata": {}, "source": text})
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -73,12 +94,38 @@ def to_notebook(log: Events) -> str:
     return json.dumps(notebook, indent=1) + "\n"
 
 
-def _code_cell(source: str, output: str = "", tags: Iterable[str] = ()) -> dict[str, Any]:
+def to_script(log: Events) -> str:
+    """The statements that ran, with all else as comments. Tool calls are replayed from the log."""
+    story = _Story(log)
+    parts = [_preamble(story, _SCRIPT_HELPERS)]
+    for item in story.items:
+        if isinstance(item, _Run):
+            parts.append(item.as_script())
+        elif isinstance(item, _Prose):
+            parts.append(_commented("".join(item.pieces)))
+        elif isinstance(item, str):
+            parts.append(_commented(item))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _preamble(story: "_Story", helpers: str) -> str:
+    names = (name for name in story.calls if name.isidentifier() and not keyword.iskeyword(name))
+    tools = [f"{name} = _replayed({story.calls[name]!r})" for name in names]
+    return "\n\n".join([_REPLAY, helpers, *tools]).rstrip()
+
+
+def _commented(text: str) -> str:
+    return "\n".join(f"# {line}".rstrip() for line in _visible(text).strip().splitlines())
+
+
+def _code_cell(
+    source: str, outputs: Iterable[dict[str, Any]] = (), tags: Iterable[str] = ()
+) -> dict[str, Any]:
     return {
         "cell_type": "code",
         "execution_count": None,
         "metadata": {"tags": list(tags)},
-        "outputs": [{"output_type": "stream", "name": "stdout", "text": output}] if output else [],
+        "outputs": list(outputs),
         "source": source,
     }
 
@@ -113,6 +160,28 @@ class _Prose:
 
 
 @dataclass
+class _Figure:
+    image: Image
+    path: str | None
+
+    def as_markdown(self) -> str:
+        caption = f"*Figure:* {_escaped(self.path)}" if self.path else "*Figure.*"
+        if not self._is_embeddable():
+            return caption
+        return f"![Figure](data:{self.image.media_type};base64,{self.image.data})\n\n{caption}"
+
+    def as_cell_output(self) -> dict[str, Any]:
+        data = {"text/plain": f"<Figure {self.path}>" if self.path else "<Figure>"}
+        if self._is_embeddable():
+            data[self.image.media_type] = self.image.data
+        return {"output_type": "display_data", "data": data, "metadata": {}}
+
+    def _is_embeddable(self) -> bool:
+        """A tool chooses an image's type and data, and neither may become markup."""
+        return self.image.media_type in _IMAGE_TYPES and bool(_BASE64.fullmatch(self.image.data))
+
+
+@dataclass
 class _Run:
     """Neighbouring statements of one block that ended alike."""
 
@@ -121,10 +190,33 @@ class _Run:
     sources: list[str]
     status: str = "unfinished"
     error: str = ""
-    output: list[str] = field(default_factory=list)
+    output: list[str | _Figure] = field(default_factory=list)
 
-    def shown(self) -> str:
-        return "".join(self.output) + self.error
+    def shown(self) -> Iterator[str | _Figure]:
+        """Its text and figures, in order, and then its error."""
+        for is_text, pieces in groupby([*self.output, self.error], lambda x: isinstance(x, str)):
+            if not is_text:
+                yield from pieces
+            elif text := "".join(map(str, pieces)):
+                yield text
+
+    def cell_outputs(self) -> Iterator[dict[str, Any]]:
+        for each in self.shown():
+            if isinstance(each, str):
+                yield {"output_type": "stream", "name": "stdout", "text": each}
+            else:
+                yield each.as_cell_output()
+
+    def as_script(self) -> str:
+        code = "\n".join(self.sources)
+        if not self.is_repeatable():
+            code = _commented(f"Not run here ({self.language}, {self.status}):\n{code}")
+        elif self.language == "shell":
+            code = f"_shell({code!r})"
+        elif self.status == "failed":
+            code = f"_failed({code!r})"
+        output = "".join(each for each in self.shown() if isinstance(each, str))
+        return code + "\n" + _commented(f"Output:\n{output}") if output else code
 
     def is_repeatable(self) -> bool:
         """What was interrupted, or killed its kernel, would do the same to a notebook."""
@@ -134,18 +226,21 @@ class _Run:
     def as_markdown(self) -> str:
         parts = [_fenced("\n".join(self.sources), self.language)]
         parts += [] if self.status == "done" else [f"*{self.status.capitalize()}.*"]
-        return "\n\n".join(parts + ([_fenced(self.shown())] if self.shown() else []))
+        parts += [_fenced(x) if isinstance(x, str) else x.as_markdown() for x in self.shown()]
+        return "\n\n".join(parts)
 
 
 class _Story:
     """What happened, in order, as Markdown, prose and runs of statements."""
 
     def __init__(self, log: Events) -> None:
-        self.items: list[str | _Prose | _Run] = []
+        self.items: list[str | _Prose | _Figure | _Run] = []
         self.calls: dict[str, list[dict[str, Any]]] = {}
         self._languages: dict[str, str] = {}
         self._queued: dict[str, _Run] = {}
         self._running: dict[str, _Run] = {}
+        # A block's last value and its figures arrive after its last statement has ended.
+        self._runs: dict[str, _Run] = {}
         self._calling: dict[str, events.CallStarted] = {}
         for _, event in log:
             self._follow_code(event)
@@ -159,15 +254,21 @@ class _Story:
             case events.StatementQueued(id, block, source=source):
                 self._queued[id] = _Run(block, self._languages.get(block, "python"), [source])
             case events.StatementStarted(id) if id in self._queued:
-                self._running[id] = self._queued.pop(id)
-            case events.OutputWritten(id, text) if id in self._running:
-                self._running[id].output.append(text)
+                self._runs[id] = self._running[id] = self._queued.pop(id)
+            case events.OutputWritten(id, text) if id in self._runs:
+                self._runs[id].output.append(text)
+            case events.OutputWritten(_, text):
+                self.items.append(_fenced(text))
+            case events.ImageShown(origin, image, path):
+                shown = self._runs[origin].output if origin in self._runs else self.items
+                shown.append(_Figure(image, path))
             case events.StatementEnded(id, status, error) if id in self._running:
                 run, last = self._running.pop(id), self.items[-1] if self.items else None
                 run.status, run.error = status, error
                 if isinstance(last, _Run) and (last.block, last.status) == (run.block, status):
                     last.sources += run.sources
                     last.output += run.output
+                    self._runs[id] = last
                 else:
                     self.items.append(run)
             case events.TaskStarted(roles=()):
@@ -202,8 +303,6 @@ class _Story:
                 yield f"*Call {status}:*\n\n" + _fenced(f"{call.tool} {arguments}\n{result}")
             case events.FileEdited(diff=diff):
                 yield _fenced(diff, "diff")
-            case events.ImageShown(path=str(path)):
-                yield f"*Figure:* {_escaped(path)}"
             case events.TaskEnded("answered", answer):
                 text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
                 if not (isinstance(last, _Prose) and last.as_markdown() == _escaped(text)):

@@ -51,14 +51,14 @@ def mark(
 def export(
     id: Id,
     format: Annotated[
-        Literal["jsonl", "markdown", "notebook"] | None,
+        Literal["jsonl", "markdown", "notebook", "script"] | None,
         typer.Option(help="Default: by the output's suffix, or else jsonl."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")
     ] = None,
 ) -> None:
-    """Write a conversation as JSON Lines, Markdown or a notebook."""
+    """Write a conversation as JSON Lines, Markdown, a notebook or a Python script."""
     from midstream.apps.past import export_conversation
 
     export_conversation(id, format, output)
