@@ -8,13 +8,16 @@ if TYPE_CHECKING:
     from midstream.errors import MidstreamError
     from midstream.kernel.sandbox import Sandbox
     from midstream.limits import Limits
+    from midstream.tools.context import Abort, Context
     from midstream.tools.tool import Tool, tool
 
-__all__ = ["Agent", "Limits", "MidstreamError", "Sandbox", "Tool", "tool"]
+__all__ = ["Abort", "Agent", "Context", "Limits", "MidstreamError", "Sandbox", "Tool", "tool"]
 
 # Imported on first use, so that `midstream --help` need not load the runtime.
 _HOMES = {
+    "Abort": "tools.context",
     "Agent": "agent",
+    "Context": "tools.context",
     "Limits": "limits",
     "MidstreamError": "errors",
     "Sandbox": "kernel.sandbox",

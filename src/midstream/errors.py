@@ -1,10 +1,14 @@
-"""Faults that a person must mend. Ordinary endings are results, not exceptions."""
+"""Faults that a person must fix. Ordinary endings are results, not exceptions."""
 
 import os
 
 
 class MidstreamError(Exception):
-    """Something is set up wrongly or out of reach. The message is short and names the mend."""
+    """Something is set up wrongly or out of reach. The message is short and names the fix."""
+
+
+class ConversationBusy(MidstreamError):
+    """Another process, or another task of this one, has the conversation open."""
 
 
 def require_workspace(path: os.PathLike[str]) -> None:

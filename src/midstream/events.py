@@ -11,11 +11,24 @@ from midstream.messages import Image, Message, Usage
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-Status = Literal["answered", "cut", "limit", "failed"]
-"""How a task ended: with an answer, cut by a person, at a limit, or on a fault."""
+Status = Literal["answered", "cut", "limit", "failed", "waiting"]
+"""How a task ended: with an answer, cut by a person, at a limit, on a fault, or to wait for an
+approval that a later run gives."""
 
-Ending = Literal["finished", "output", "answer", "error", "refused", "person", "limit", "dropped"]
-"""Why a reply ended. All but `finished`, `dropped` and a token `limit` are our cuts."""
+Ending = Literal[
+    "finished",
+    "output",
+    "answer",
+    "error",
+    "refused",
+    "person",
+    "limit",
+    "dropped",
+    "stopped",
+    "waiting",
+]
+"""Why a reply ended. All but `finished`, `dropped` and a token `limit` are our cuts. `stopped`
+means that the program ended the task, as on a fault or a shutdown."""
 
 _KINDS: dict[str, type["Event"]] = {}
 
@@ -70,6 +83,15 @@ class TaskStarted(Event):
 
     task: str
     model: str
+    base_url: str = ""
+    """The model's address, if one was given."""
+
+
+@_event
+class Steered(Event):
+    """A person's note or correction was passed to the model, in the middle of a task."""
+
+    text: str
 
 
 @_event
@@ -87,6 +109,13 @@ class TaskMarked(Event):
     """A person said whether the task before this was done well. A later mark outranks it."""
 
     good: bool
+
+
+@_event
+class SystemPromptSet(Event):
+    """The system prompt that the following requests carry."""
+
+    text: str
 
 
 @_event
@@ -120,6 +149,13 @@ class TextWritten(Event):
 @_event
 class ReasoningWritten(Event):
     """More of the model's reasoning."""
+
+    text: str
+
+
+@_event
+class AnswerWritten(Event):
+    """More of the JSON arguments of a native `final_answer` call. They are not validated yet."""
 
     text: str
 
@@ -206,8 +242,18 @@ class CallProgressed(Event):
 
 
 @_event
+class CallDetached(Event):
+    """A sync tool was running at a cut, and cannot be stopped. Its `CallEnded` comes later."""
+
+    id: str
+
+
+@_event
 class CallEnded(Event):
-    """A call returned, raised or was cancelled. `result` is JSON, or else the error."""
+    """A call returned, raised or was cancelled. `result` is JSON, or else the error.
+
+    Whether a cancelled call took effect is unknown.
+    """
 
     id: str
     status: Literal["done", "failed", "cancelled"]
@@ -216,7 +262,7 @@ class CallEnded(Event):
 
 @_event
 class CallRepaired(Event):
-    """A broken call had one meaning, and was mended."""
+    """A broken call had one meaning, and was repaired."""
 
     tool: str
     kind: str
@@ -239,6 +285,9 @@ class ApprovalRequested(Event):
     id: str
     tool: str
     arguments: dict[str, Any]
+    """As the tool would get them: validated, and with their defaults."""
+    written: dict[str, Any] | None = None
+    """The arguments as the model wrote them, if that differs."""
 
 
 @_event
@@ -248,6 +297,8 @@ class ApprovalAnswered(Event):
     id: str
     approved: bool
     note: str = ""
+    cancelled: bool = False
+    """Nobody answered: the request was withdrawn, as at a cut. The call was not made."""
 
 
 @_event

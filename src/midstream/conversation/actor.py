@@ -188,7 +188,7 @@ class Actor:
             kernel=self._place.kernel if agent.code else None,
             emit=self.emit,
             needs_approval=self._needs_approval,
-            ask=partial(ask, commons.approve or agent.approve),
+            ask=partial(ask, [*filter(None, [commons.approve or agent.approve])]),
             before_effects=commons.before_effects,
             world=self.world,
         )

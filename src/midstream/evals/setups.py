@@ -21,7 +21,8 @@ from midstream.kernel.sandbox import Sandbox
 from midstream.kernel.sandbox.paths import real, within
 from midstream.kernel.sandbox.policy import make_policy
 from midstream.search.folders import read_folder
-from midstream.tools.tool import Tool, innermost
+from midstream.tools.introspection import innermost
+from midstream.tools.tool import Tool
 
 
 @dataclass
@@ -123,7 +124,7 @@ def _tool(tool: Tool) -> list[Any]:
         source = inspect.getsource(innermost(tool.function))
     except (OSError, TypeError):
         source = ""
-    return [tool.name, tool.description, tool.read_only, tool.approve, source]
+    return [tool.name, tool.description, tool.read_only, bool(tool.approve), source]
 
 
 def _env(env: Any) -> Any:

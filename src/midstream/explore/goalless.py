@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 from midstream.environment import Choice, Environment, Observation
 from midstream.events import ApprovalRequested
 from midstream.explore.trails import element
-from midstream.step.calls import Denied
-from midstream.step.scope import new_id
 from midstream.step.world import start_episode
-from midstream.tools.approval import Approve, ask
-from midstream.tools.invoke import check
-from midstream.tools.threads import call
+from midstream.tools.approval import Approve, ask, matches
+from midstream.tools.executor import CallRecord, Denied, ToolExecutor
 from midstream.tools.tool import Tool
 
 
@@ -60,8 +56,8 @@ class Goalless(Environment):
             arguments = dict(request.arguments)
             if "id" in arguments:
                 arguments["element"] = element(arguments["id"], self._seen)
-            approved, note = await ask(approve, replace(request, arguments=arguments))
-            return approved or note
+            decision = await ask([approve], replace(request, arguments=arguments))
+            return decision.approved or decision.note
 
         return explained
 
@@ -75,6 +71,9 @@ class Supervised(Goalless):
     def __init__(self, world: Environment, patterns: Sequence[str], approve: Approve | None):
         super().__init__(world)
         self._patterns, self._approve = patterns, approve
+        self._executor = ToolExecutor(
+            approvers=[approve] if approve else [], asks=lambda tool: matches(tool.name, patterns)
+        )
         self._refused: set[str] = set()
 
     @property
@@ -91,15 +90,14 @@ class Supervised(Goalless):
         return await super().reset(seed)
 
     def _guards(self, tool: Tool) -> bool:
-        return tool.approve or any(fnmatchcase(tool.name, each) for each in self._patterns)
+        return bool(tool.approve) or matches(tool.name, self._patterns)
 
     def _asking(self, tool: Tool) -> Tool:
         async def act(**arguments: Any) -> Any:
-            request = ApprovalRequested(new_id(), tool.name, arguments)
-            approved, _ = await ask(self._approve, request)
-            if not approved:
+            try:
+                return (await self._executor.execute(CallRecord(tool, arguments))).value
+            except Denied:
                 self._refused.add(str(Choice(tool.name, arguments)))
-                raise Denied(f"{tool.name} was not approved.")
-            return await call(check(tool, arguments).run)
+                raise
 
         return Tool(act, name=tool.name, parameters=tool.parameters)

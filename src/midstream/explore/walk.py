@@ -4,14 +4,13 @@ import asyncio
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from midstream.cancellation import Cancelled
+from midstream.deadline import Deadline
 from midstream.environment import Choice, Environment, Observation
 from midstream.explore.curiosity import Explorer
-from midstream.limits import Limits
-from midstream.step.calls import describe
-from midstream.tools.invoke import check, invoke
+from midstream.text import describe
+from midstream.tools.executor import CallRecord, ToolExecutor
 from midstream.tools.tool import Tool
-
-_LIMITS = Limits()
 
 
 class Step(NamedTuple):
@@ -59,10 +58,14 @@ async def walk(env: Environment, explorer: Explorer, steps: int, seed: int | Non
 async def _attempt(tool: Tool | None, choice: Choice) -> str | None:
     if tool is None:
         return f"There is no action {choice.action}."
+    await asyncio.sleep(0)  # An action that never waits would keep Ctrl-C out.
+    executor = ToolExecutor()
+    deadline = Deadline(executor.limits.timeout)
     try:
-        async with asyncio.timeout(_LIMITS.timeout):
-            await asyncio.sleep(0)  # An action that never waits would keep Ctrl-C out.
-            await invoke(check(tool, choice.arguments), max_bytes=int(_LIMITS.tool_result_mb * 1e6))
+        with deadline.running():
+            await executor.execute(CallRecord(tool, choice.arguments), deadline)
+    except Cancelled:
+        return f"TimeoutError: stopped after {executor.limits.timeout:g} seconds."
     except Exception as error:
         return describe(error)
     return None

@@ -105,7 +105,7 @@ class SupervisorLink:
             "compiled": {sys.version: compiled()},
             "call_bytes": call_bytes,
             "frame_bytes": max(call_bytes, SAVE_BYTES),
-            "output_bytes": int(min(max(4 * limits.output_chars, 2**16), 2**22)),
+            "output_bytes": int(min(max(4 * (limits.output_chars or 2**16), 2**16), 2**22)),
         }
         link._write(json.dumps(setup | changes).encode())
         try:

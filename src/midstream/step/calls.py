@@ -40,7 +40,8 @@ async def require_approval(scope: Scope, name: str, arguments: dict[str, Any], i
     scope.emit(request)
     approved, note = False, ""
     try:
-        approved, note = await scope.ask(request)
+        decision = await scope.ask(request)
+        approved, note = decision.approved, decision.note
     finally:
         scope.emit(ApprovalAnswered(id, approved, note))
     if not approved:

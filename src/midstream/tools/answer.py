@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from midstream.events import ApprovalRequested
-from midstream.limits import Limits
 from midstream.messages import CallResult, Image
-from midstream.tools.approval import Approve, ask
+from midstream.text import describe
+from midstream.tools.approval import Approve
+from midstream.tools.context import Abort
 from midstream.tools.decode import truncated
-from midstream.tools.invoke import check, invoke
+from midstream.tools.executor import CallRecord, Deferred, Denied, ToolExecutor, scrubbed
 from midstream.tools.repair import Ready, Refused, mend_call
 from midstream.tools.threads import wait_for
 from midstream.tools.tool import Tool
@@ -41,7 +41,7 @@ class _Job:
 def answer_calls(
     response: Any, tools: Iterable[Callable[..., Any]], *, approve: Approve | None = None
 ) -> list[dict[str, Any]]:
-    """Mend and run the tool calls of a response. Returns one output for each call id.
+    """Repair and run the tool calls of a response. Returns one output for each call id.
 
     The response is an SDK object or a dict, from Chat Completions, Responses, Assistants or
     Anthropic Messages, and the outputs are in that API's shape. A call that is refused or that
@@ -63,11 +63,12 @@ async def aanswer_calls(
         members = [_Job(call.id, member) for member in _members(call, toolset)]
         by_id.setdefault(call.id, []).extend(members)
         jobs += members
+    executor = ToolExecutor(approvers=[approve] if approve else [])
     slots = asyncio.Semaphore(_MAX_OVERLAP)
 
     async def run(job: _Job) -> None:
         async with slots:
-            await _run(job, approve)
+            await _run(job, executor)
 
     for overlaps, batch in groupby(jobs, key=lambda job: job.overlaps):
         if overlaps:
@@ -94,20 +95,20 @@ def _members(call: SentCall, tools: ToolSet) -> tuple[Ready | Refused, ...]:
     return mend_call(call.name, call.arguments, tools).members
 
 
-async def _run(job: _Job, approve: Approve | None) -> None:
+async def _run(job: _Job, executor: ToolExecutor) -> None:
     if isinstance(job.member, Refused):
         job.error = job.member.message
         return
-    tool, arguments = job.member.tool, job.member.arguments
-    if tool.approve:
-        approved, note = await ask(approve, ApprovalRequested(job.call_id, tool.name, arguments))
-        if not approved:
-            job.error = f"{tool.name} was refused, and did not run. {note}".strip()
-            return
     try:
-        result = await invoke(check(tool, arguments), max_bytes=int(Limits.tool_result_mb * 2**20))
+        result = await executor.execute(
+            CallRecord(job.member.tool, job.member.arguments, id=job.call_id)
+        )
+    except Abort:
+        raise
+    except (Denied, Deferred) as refusal:
+        job.error = str(refusal)
     except Exception as error:
-        job.error = f"{type(error).__name__}: {error}"
+        job.error = scrubbed(describe(error))
     else:
         job.value, job.images = result.value, result.images
 

@@ -1,22 +1,24 @@
 """Checks a call's arguments, and runs it."""
 
+import asyncio
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
 
+from midstream.tools.context import Context, Progress
 from midstream.tools.names import identifier
 from midstream.tools.results import ResultError, ToolResult, encode
+from midstream.tools.schema import properties, top_shape
 from midstream.tools.stubs import signature
 from midstream.tools.threads import call, on_thread
 from midstream.tools.tool import Tool
 
-__all__ = ["Checked", "Refusal", "ResultError", "ToolResult", "check", "invoke", "progress_sink"]
-
-Progress = Callable[[float, float | None, str], None]
+__all__ = ["Checked", "Refusal", "ResultError", "ToolResult", "check", "progress_sink", "run_tool"]
 
 progress_sink: ContextVar[Progress | None] = ContextVar("progress_sink", default=None)
 """Where the running tool reports its progress, total and message."""
@@ -40,26 +42,44 @@ class Checked:
 
     tool: Tool
     arguments: dict[str, Any]
-    run: Callable[[], Any]
+    """As the model wrote them."""
+    values: dict[str, Any]
+    """As the function gets them."""
+
+    @property
+    def shown(self) -> dict[str, Any]:
+        """What an approver sees: the values as JSON, defaults included."""
+        from pydantic_core import to_jsonable_python
+
+        known = properties(top_shape(self.tool.parameters)) if self.tool._schema else {}
+        defaults = {
+            key: schema["default"]
+            for key, schema in known.items()
+            if isinstance(schema, dict) and "default" in schema and key not in self.values
+        }
+        shown = to_jsonable_python(self.values | defaults, fallback=repr, bytes_mode="base64")
+        return dict(_with_numbers(shown, self.arguments))
 
 
 def check(tool: Tool, arguments: dict[str, Any]) -> Checked:
-    """Validate JSON arguments, or raise `Refusal`."""
+    """Validate JSON arguments, or raise `Refusal`. Its cause is any bug in a user's validator."""
     from pydantic import ValidationError
 
     typed = tool._signature if tool._schema is None else None
+    bug = None
     try:
         text = json.dumps(arguments)
         if typed:
-            return Checked(tool, arguments, typed.bind(text))
+            return Checked(tool, arguments, typed.validate(text))
         faults = list(islice(_schema_faults(tool, arguments), 100))
         if not faults:
             # A copy, so that what the tool does to its arguments does not change the record.
-            return Checked(tool, arguments, partial(tool.function, **json.loads(text)))
+            return Checked(tool, arguments, json.loads(text))
     except ValidationError as error:
         faults = [_pydantic_fault(each) for each in error.errors(include_url=False)]
     except Exception as error:  # From a broken schema, or a user's validator.
         faults = [("invalid-value", f"they could not be checked: {type(error).__name__}: {error}")]
+        bug = error
     faults.sort(key=lambda fault: _CAUSES.index(fault[0]))
     name = identifier(tool.name)
     lines = [f"- {_shorten(text)}" for _, text in faults[:_MAX_FAULTS]]
@@ -68,23 +88,54 @@ def check(tool: Tool, arguments: dict[str, Any]) -> Checked:
         "\n".join(
             [f"{name} did not run. Fix its arguments:", *lines, f"Usage: {signature(tool, name)}"]
         ),
-    )
+    ) from bug
+
+
+async def run_tool(
+    checked: Checked,
+    context: Context,
+    on_abandoned: Callable[[asyncio.Future[Any]], object] | None = None,
+) -> Any:
+    """Call the tool's function, and return its value. Only the executor should do this.
+
+    A thread cannot be stopped. If this is cancelled while one runs, `on_abandoned` gets its future.
+    """
+    tool, name = checked.tool, checked.tool._context_name
+    values = checked.values | {name: context} if name else checked.values
+    typed = tool._schema is None
+    function = tool._signature.bind(values) if typed else partial(tool.function, **values)
+    token = progress_sink.set(context.progress)
+    try:
+        returned = await call(function, on_abandoned)
+        if isinstance(returned, Iterator):  # A generator's body runs only as it is read.
+            return await on_thread(partial(list, returned), on_abandoned)
+        return returned
+    except SystemExit as error:  # As from argparse. It would stop the whole event loop.
+        raise RuntimeError(f"{tool.name} tried to exit, with {error.code!r}.") from error
+    finally:
+        progress_sink.reset(token)
 
 
 async def invoke(
     checked: Checked, *, progress: Progress | None = None, max_bytes: int
 ) -> ToolResult:
-    """Run a call. Raises the tool's own exception, or `ResultError`."""
-    token = progress_sink.set(progress)
-    try:
-        returned = await call(checked.run)
-    except SystemExit as error:  # As from argparse. It would stop the whole event loop.
-        raise RuntimeError(f"{checked.tool.name} tried to exit, with {error.code!r}.") from error
-    finally:
-        progress_sink.reset(token)
-    finish = partial(encode, checked.tool.name, returned, max_bytes)
-    # A generator's body runs only now, as it is read.
-    return await on_thread(finish) if isinstance(returned, Iterator) else finish()
+    """Run a call with no approval, events or hooks. Raises its exception, or `ResultError`."""
+    context = Context(None)
+    context._report = progress
+    return encode(checked.tool.name, await run_tool(checked, context), max_bytes)
+
+
+def _with_numbers(shown: Any, written: Any) -> Any:
+    """JSON holds a `Decimal` as text. One that was written as a number is shown as a number."""
+    match shown, written:
+        case str(), int() | float():
+            with suppress(ValueError):
+                return written if shown == str(written) or float(shown) == written else shown
+        case dict(), dict():
+            return {key: _with_numbers(value, written.get(key)) for key, value in shown.items()}
+        case list(), list() if len(shown) == len(written):
+            return list(map(_with_numbers, shown, written))
+    return shown
 
 
 def _pydantic_fault(error: Any) -> tuple[str, str]:

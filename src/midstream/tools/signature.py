@@ -18,7 +18,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from midstream.errors import MidstreamError
-from midstream.tools.tool import innermost, signature_of
+from midstream.tools.introspection import innermost, signature_of
 
 _INDENTED = r"(?:\n+[ \t].*)"
 _HEADING = r"^(?:Other )?(?:Args|Arguments|Params|Parameters)"
@@ -45,11 +45,11 @@ class _Untitled(GenerateJsonSchema):
 class Signature:
     """The parameters of a function that a model may fill."""
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+    def __init__(self, name: str, function: Callable[..., Any], context: str | None) -> None:
         self._function = function
+        self._hidden = {*getattr(function, "keywords", {}), context}
         try:
-            self._parameters = _open_parameters(function)
-            self._adapter = _adapter(self._parameters)
+            self._adapter = _adapter(_open_parameters(function, context))
             self.schema = self._adapter.json_schema(schema_generator=_Untitled)
         except NameError as error:
             raise MidstreamError(
@@ -62,18 +62,20 @@ class Signature:
                 f"The tool {name} has a parameter that JSON cannot carry ({reason}). Change its "
                 "type, bind it with functools.partial, or pass a JSON Schema as parameters=."
             ) from error
+        parameters = signature_of(function).parameters.values()
+        self._positional = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
         self.description = self._read_docstring()
 
-    def bind(self, arguments: str) -> Callable[[], Any]:
-        """The call that a JSON object stands for. Raises pydantic's `ValidationError`."""
-        keywords = self._adapter.validate_json(arguments)
-        positional = [
-            keywords.pop(each.name)
-            for each in self._parameters
-            if each.kind is each.POSITIONAL_ONLY
-        ]
-        if fixed := keywords.keys() & getattr(self._function, "keywords", {}).keys():
+    def validate(self, arguments: str) -> dict[str, Any]:
+        """The values that a JSON object stands for. Raises pydantic's `ValidationError`."""
+        values = self._adapter.validate_json(arguments)
+        if fixed := values.keys() & self._hidden:
             raise TypeError(f"{min(fixed)} cannot be set")
+        return values
+
+    def bind(self, values: dict[str, Any]) -> Callable[[], Any]:
+        keywords = dict(values)
+        positional = [keywords.pop(name) for name in self._positional]
         return partial(self._function, *positional, **keywords)
 
     def _read_docstring(self) -> str:
@@ -100,13 +102,13 @@ def result_schema(function: Callable[..., Any]) -> dict[str, Any]:
         return {}
 
 
-def _open_parameters(function: Callable[..., Any]) -> list[Parameter]:
-    """The named parameters, with their types resolved. What a partial has bound stays hidden."""
+def _open_parameters(function: Callable[..., Any], context: str | None) -> list[Parameter]:
+    """The named parameters, with their types resolved, less the context and a partial's own."""
     bound = function.keywords if isinstance(function, partial) else {}
     return [
         each.replace(annotation=_resolve(each.annotation, function))
         for each in signature_of(function).parameters.values()
-        if each.kind is not each.VAR_POSITIONAL and each.name not in bound
+        if each.kind is not each.VAR_POSITIONAL and each.name not in (*bound, context)
     ]
 
 

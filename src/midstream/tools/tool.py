@@ -1,14 +1,15 @@
 """A function that a model may call."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from midstream.errors import MidstreamError
+from midstream.tools.context import is_context, wants_context
+from midstream.tools.introspection import innermost, signature_of
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -22,13 +23,17 @@ if TYPE_CHECKING:
 else:
     P, R = ParamSpec("P"), TypeVar("R")
 
+Asks = bool | Callable[..., Any]
+"""Whether a call needs approval, or a predicate of its validated arguments, by name."""
+
 
 class Tool(Generic[P, R]):
     """A function, sync or async, that runs in the host when a model calls it.
 
     Its name, signature and docstring describe it. Given `parameters`, a JSON Schema, it is
     called with the JSON arguments as keywords. `read_only` promises that it changes nothing, so
-    calls may overlap and start early. `approve` asks a person before each call.
+    calls may overlap and start early. `approve` asks a person before each call or, if it is a
+    predicate of the arguments, before those that it holds for.
     """
 
     def __init__(
@@ -39,7 +44,7 @@ class Tool(Generic[P, R]):
         description: str | None = None,
         parameters: dict[str, Any] | None = None,
         read_only: bool = False,
-        approve: bool = False,
+        approve: Asks = False,
     ) -> None:
         if not callable(function):
             raise MidstreamError(
@@ -62,6 +67,8 @@ class Tool(Generic[P, R]):
             raise MidstreamError(
                 f"The parameters of the tool {name} must be a JSON Schema of type 'object'."
             )
+        if callable(approve) and parameters is None:
+            _check_predicate(name, function, approve)
         self.function = function
         self.name = name
         self.read_only = read_only
@@ -107,7 +114,17 @@ class Tool(Generic[P, R]):
     def _signature(self) -> "Signature":
         from midstream.tools.signature import Signature
 
-        return Signature(self.name, self.function)
+        return Signature(self.name, self.function, self._context_name)
+
+    @cached_property
+    def _context_name(self) -> str | None:
+        """The parameter that is given a `Context`, if there is one."""
+        try:
+            parameters = signature_of(self.function).parameters.values()
+        except (TypeError, ValueError):  # Some built-in functions have no signature.
+            return None
+        names = getattr(inspect.unwrap(innermost(self.function)), "__globals__", {})
+        return next((each.name for each in parameters if is_context(each.annotation, names)), None)
 
     @cached_property
     def _returns(self) -> dict[str, Any]:
@@ -123,20 +140,17 @@ class Tool(Generic[P, R]):
         return validator(self.parameters)
 
 
-def innermost(function: Callable[..., Any]) -> Any:
-    """The function beneath any partials."""
-    while isinstance(function, partial):
-        function = function.func
-    return function
-
-
-def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    """A type that was imported only for type checkers is no error, until it is needed."""
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
+def _check_predicate(name: str, function: Callable[..., Any], approve: Callable[..., Any]) -> None:
+    known = signature_of(function).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in known.values()):
+        return
+    for each in signature_of(approve).parameters.values():
+        needed = each.default is each.empty and each.kind is not each.VAR_KEYWORD
+        if needed and each.name not in known and not wants_context(each, approve):
+            raise MidstreamError(
+                f"approve= of the tool {name} takes {each.name}, which the tool does not. "
+                f"A predicate gets the arguments by name: {', '.join(known)}."
+            )
 
 
 class _Decorator:
@@ -155,7 +169,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     read_only: bool = False,
-    approve: bool = False,
+    approve: Asks = False,
 ) -> Tool[P, R]: ...
 
 
@@ -165,7 +179,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     read_only: bool = False,
-    approve: bool = False,
+    approve: Asks = False,
 ) -> _Decorator: ...
 
 
@@ -176,7 +190,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     read_only: bool = False,
-    approve: bool = False,
+    approve: Asks = False,
 ) -> Tool | _Decorator:
     """Make a function a `Tool`. Use it bare, or with options: `@tool(read_only=True)`."""
     decorate = _Decorator(name=name, description=description, read_only=read_only, approve=approve)

@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 from midstream.errors import MidstreamError
 from midstream.messages import ToolSpec
 from midstream.tools import stubs
+from midstream.tools.introspection import innermost
 from midstream.tools.names import fold, identifiers
 from midstream.tools.schema import top_shape
-from midstream.tools.tool import Tool, innermost
+from midstream.tools.tool import Tool
 from midstream.tools.toolbox import Function
 
 _WRITTEN: WeakKeyDictionary[Tool, dict[str, tuple[dict[str, str], str]]] = WeakKeyDictionary()
