@@ -413,3 +413,10 @@ async def test_a_shell_block_runs_beside_python(kernel):
 async def test_an_unknown_language_is_refused(kernel):
     with pytest.raises(MidstreamError, match="not cobol"):
         await kernel.open("cobol", [], Run(kernel))
+
+
+async def test_a_flush_writes_what_open_files_have_buffered(kernel):
+    await shown(kernel, "import csv\nrows = csv.writer(open('rows.csv', 'w')); rows.writerow([1]);")
+    assert await kernel.flush() == ""
+    assert await shown(kernel, "open('rows.csv').read()") == "'1\\n'\n"
+    await shown(kernel, "del rows")

@@ -26,6 +26,8 @@ from midstream.reply.pieces import Language
 
 HOUSEKEEPING_SECONDS = 120
 """For a request that runs no statement, and so has no timeout of the loop's."""
+EXIT_SECONDS = 5
+"""For the worker to join its threads, run its exit handlers and close its files."""
 HELD_CHARS = 2**16
 EVERYTHING = "all variables"
 
@@ -119,6 +121,18 @@ class PythonKernel:
                         await self._save()
                     self._checkpointed = self._state
 
+    async def flush(self, stop: bool = False) -> str:
+        if not self._state or self._blocks:  # Nothing has run, or a caller's block still does.
+            return ""
+        async with self._housekeeping:
+            await self._recovered()
+            try:
+                note: str = (await self._ask("flush", stop=stop))["recovery"]
+            except WorkerDied:
+                return "The interpreter died while its open files were being flushed."
+            self._checkpointed = None  # The standby's copies of the buffers are out of date.
+            return note
+
     async def variables(self) -> dict[str, str]:
         for _ in range(2):
             await self._recovered()
@@ -177,9 +191,16 @@ class PythonKernel:
             if self._recovery:
                 await asyncio.wait([self._recovery])
             if hasattr(self, "_link"):
-                await self._link.close()
+                try:
+                    await self._exit()
+                finally:
+                    await self._link.close()
         finally:
             await self._confinement.close()
+
+    async def _exit(self) -> None:
+        if self._state and not self.running:
+            await asyncio.wait([self._link.request("exit")], timeout=EXIT_SECONDS)
 
     def starting(self, block: PythonBlock) -> None:
         self._state = next(self._ids)
@@ -307,8 +328,12 @@ class PythonKernel:
         if not during:
             cause = f"Before this block could run, the kernel died. {cause}"
         if standby:
-            self._state = standby.state
-            return Outcome("died", cause, recovery=recovery.from_standby(standby, block))
+            with suppress(WorkerDied):
+                closed = (await self._ask("closed_files"))["lost"]
+                self._state = standby.state
+                return Outcome(
+                    "died", cause, recovery=recovery.from_standby(standby, block, closed)
+                )
         times = {self._state_before_block: f"before {block}", self._state: "just before it died"}
         when = times.get(self._saved_state, "earlier: what later blocks changed is gone")
         obstacle = "" if self._link.lost else self._obstacle

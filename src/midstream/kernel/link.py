@@ -22,7 +22,19 @@ from midstream.kernel.tasks import start_soon
 from midstream.limits import Limits
 
 WORKER = Path(__file__).with_name("worker")
-AT_START = ("supervisor", "pipes", "output", "channel", "runner", "cells", "environment", "proxies")
+AT_START = (
+    "supervisor",
+    "pipes",
+    "output",
+    "channel",
+    "runner",
+    "standby",
+    "descriptors",
+    "exiting",
+    "cells",
+    "environment",
+    "proxies",
+)
 SAVE_BYTES = 96_000_000
 """The most that saved variables come to, in base64."""
 START_SECONDS = 120

@@ -132,6 +132,13 @@ class Kernel(Protocol):
     async def checkpoint(self) -> None:
         """Prepare to survive the next block. `open` does it if need be; this uses idle time."""
 
+    async def flush(self, stop: bool = False) -> str:
+        """At a task's end: write out what the code's open files have buffered.
+
+        With `stop`, for a task that was stopped, its threads and pool jobs are stopped first.
+        Returns what the model and the person should know, such as a failed write, or nothing.
+        """
+
     async def variables(self) -> dict[str, str]:
         """Each name that the code has defined, with its shape."""
 
@@ -148,7 +155,9 @@ class Kernel(Protocol):
         """Bring saved variables back. Returns those that could not be, each with the reason."""
 
     async def close(self) -> None:
-        """Stop the kernel and every process that it started."""
+        """Let the interpreter exit as CPython does, for a few seconds at most. Then stop it, and
+        every process that it started.
+        """
 
 
 @dataclass(frozen=True, slots=True)

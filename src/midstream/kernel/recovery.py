@@ -14,21 +14,31 @@ class Standby:
     """Whether the code held pipes or sockets, which a standby does not keep."""
 
 
-def from_standby(standby: Standby, block: str) -> str:
+def from_standby(standby: Standby, block: str, closed_files: dict[str, str]) -> str:
+    """`closed_files` has each file that had changed, with the variables that held it open."""
     closed = " Open pipes and sockets were closed." if standby.connections else ""
+    if closed_files:
+        closed += (
+            " These files have changed since, so their handles were closed, and anything that was"
+            f" not yet written or committed was dropped. Open them again: {listed(closed_files)}."
+        )
     return (
         f"Variables are back to what they were before {block}, and processes that it started"
         f" were stopped.{closed} Its tool calls and changes to files stand."
     )
 
 
+def listed(notes: dict[str, str]) -> str:
+    names = [f"{name} ({note})" if note else name for name, note in notes.items()]
+    more = f", and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(names[:MAX_NAMES]) + more
+
+
 def from_saved(when: str, lost: dict[str, str], obstacle: str) -> str:
     why = f", as no live copy could be kept ({obstacle})" if obstacle else ""
     text = f"Variables were reloaded from a copy saved {when}{why}."
     if lost:
-        names = [f"{name} ({reason})" for name, reason in list(lost.items())[:MAX_NAMES]]
-        more = f", and {len(lost) - MAX_NAMES} more" if len(lost) > MAX_NAMES else ""
-        text += f" Not restored: {', '.join(names)}{more}."
+        text += f" Not restored: {listed(lost)}."
     return f"{text} {RESTARTED}"
 
 

@@ -105,6 +105,16 @@ class AttachedKernel(PythonKernel):
     async def checkpoint(self) -> None:
         pass
 
+    async def flush(self, stop: bool = False) -> str:
+        """While a long cell runs, it is left to happen after that."""
+        await self._recovered()
+        reply = self._link.request("flush", stop=stop)
+        await asyncio.wait([reply], timeout=PATIENCE_SECONDS)
+        return reply.result()["recovery"] if reply.done() and not reply.exception() else ""
+
+    async def _exit(self) -> None:
+        """The notebook's kernel goes on."""
+
     async def variables(self) -> dict[str, str]:
         """While a long cell runs, those that were last seen."""
         await self._recovered()

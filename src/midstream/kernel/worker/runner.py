@@ -8,17 +8,20 @@ import builtins
 import os
 import signal
 import sys
+import threading
 from threading import current_thread, main_thread
 from types import ModuleType
 
 from . import environment, proxies
 from .cells import Cell, warm_up
 from .channel import Channel, PendingCall
+from .standby import Standby
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, NoReturn
 
+    from .background import BackgroundStop
     from .lookahead import LookAhead
 
 STASH_ENTRIES = 20
@@ -31,6 +34,8 @@ class Halted(BaseException):
 
 
 class OpenBlock:
+    """The worker's state for one block, from its opening to its close."""
+
     def __init__(self, id: int) -> None:
         self.id = id
         self.cell = Cell()
@@ -41,6 +46,8 @@ class OpenBlock:
         self.statement = ""
         """The one that is running or ran last, to which a background thread's calls belong."""
         self.halted = False
+        self.older_threads = set(threading.enumerate())
+        """Those that were running when it opened, which its interrupts leave alone."""
 
 
 def load(modules: dict[str, str]) -> Any:
@@ -55,10 +62,18 @@ def load(modules: dict[str, str]) -> Any:
 
 
 class Runner:
+    """Holds the namespace, and handles each of the host's commands in a `do_` method."""
+
     def __init__(self, channel: Channel, wake: int) -> None:
         self.channel, self.wake = channel, wake
         self.pid = os.getpid()
-        self.standby = 0
+        self.descriptors = {wake, channel.reader, channel.writer}
+        """The worker's own, as against those that the code opens."""
+        self.standby = Standby(wake, self.descriptors)
+        self.older_threads = set(threading.enumerate())
+        """Those that were running when the last task ended."""
+        self.stopping: BackgroundStop | None = None
+        """What an interrupt of the running statement has begun to stop."""
         self.blocks: dict[int, OpenBlock] = {}
         self.toolsets: dict[int, list[dict[str, Any]]] = {}
         self.block: OpenBlock | None = None
@@ -159,12 +174,44 @@ class Runner:
         return {"shapes": {name: shape(value) for name, value in self.variables().items()}}
 
     def do_checkpoint(self) -> dict[str, Any] | None:
-        from . import standby
-
-        reply = standby.replace(self.standby, self.wake, self.channel)
-        # The standby itself, once woken, owes no reply: the worker that forked it gave that.
-        self.standby, self.pid = reply["standby"] if reply else 0, os.getpid()
+        reply = self.standby.replace(self.namespace)
+        if reply is None:  # This is the standby, woken. The worker that forked it gave the reply.
+            self.pid = os.getpid()
+            self.channel.forget()
         return reply
+
+    def do_closed_files(self) -> dict[str, Any]:
+        return {"lost": self.standby.closed_files}
+
+    def do_flush(self, stop: bool) -> dict[str, Any]:
+        from .exiting import flush
+
+        if stop:
+            self.stop_background(self.older_threads)
+        notes = [self.background_note(), *flush(self.descriptors)]
+        self.older_threads = set(threading.enumerate())
+        return {"recovery": " ".join(filter(None, notes))}
+
+    def do_exit(self) -> None:
+        from .exiting import exit_like_cpython
+
+        self.standby.dismiss()
+        exit_like_cpython(self.namespace, self.descriptors)
+
+    def threads(self) -> list[threading.Thread]:
+        """Those that the code may have started."""
+        return threading.enumerate()
+
+    def stop_background(self, older: set[threading.Thread]) -> None:
+        if threading.active_count() > 1:
+            from .background import BackgroundStop
+
+            self.stopping = self.stopping or BackgroundStop(self.threads(), older)
+            self.stopping.begin()
+
+    def background_note(self) -> str:
+        stopping, self.stopping = self.stopping, None
+        return stopping.finish() if stopping else ""
 
     def do_save(self) -> dict[str, Any]:
         from .saving import save
@@ -209,6 +256,8 @@ class Runner:
             os._exit(0)  # A child that the code forked has run off the end of the statement.
         if "__del__" in vars(Halted):
             del Halted.__del__  # type: ignore[attr-defined]
+        if self.stopping:
+            outcome["recovery"] = self.background_note()
         environment.repair_streams()
         return outcome
 
@@ -229,7 +278,15 @@ class Runner:
 
     def on_interrupt(self, *_: object) -> None:
         if self.in_user_code:
-            raise Halted if self.block and self.block.halted else KeyboardInterrupt
+            if self.block and self.block.halted:
+                raise Halted
+            self.interrupt(self.block)
+
+    def interrupt(self, block: OpenBlock | None) -> NoReturn:
+        # This comes first, as leaving `with pool:` waits for every job that is queued.
+        if block and current_thread() is main_thread():
+            self.stop_background(block.older_threads)
+        raise KeyboardInterrupt
 
     def shielded(self, action: Callable[[], Any]) -> Any:
         """Talk to the host from the model's code. The host ends any wait that it interrupts."""
@@ -260,7 +317,7 @@ class Runner:
         if "kinds" in answer:
             raise proxies.exception(answer["kinds"], answer["message"])
         if answer["stop"] == "interrupt":
-            raise KeyboardInterrupt
+            self.interrupt(block)
         block.halted = True
         # Code that swallows the exception drops it, and is interrupted there and then.
         Halted.__del__ = _thread.interrupt_main  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from .channel import Channel
+from .descriptors import open_descriptors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,71 +17,84 @@ if TYPE_CHECKING:
 
 THREADED = "polars duckdb torch jax tensorflow cupy sklearn xgboost lightgbm grpc onnxruntime"
 """Libraries with native threads or devices, which hang or crash in a forked copy."""
-MAX_DESCRIPTOR = 256
 
 
-def replace(old: int, wake: int, channel: Channel) -> dict[str, Any] | None:
-    """Returns the reply for the host or, much later and in the standby, `None`."""
-    with suppress(OSError):
-        if old and not os.waitpid(old, os.WNOHANG)[0]:
-            os.kill(old, signal.SIGKILL)
-            os.waitpid(old, 0)
+class Standby:
+    """The worker's handle on its copy. In a copy that has taken over, it says what was closed."""
+
+    def __init__(self, wake: int, ours: set[int]) -> None:
+        self.wake, self.ours = wake, ours
+        self.pid = 0
+        self.closed_files: dict[str, str] = {}
+
+    def dismiss(self) -> None:
+        pid, self.pid = self.pid, 0
+        with suppress(OSError):
+            if pid and not os.waitpid(pid, os.WNOHANG)[0]:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+    def replace(self, namespace: dict[str, Any]) -> dict[str, Any] | None:
+        """Returns the reply for the host or, much later and in the new copy, `None`."""
+        self.dismiss()
+        if why := obstacle():
+            return refusal(why)
+        connections, files = [], []
+        for number, status in open_descriptors(self.ours).items():
+            if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+                from . import handles
+
+                files.append(handles.OpenFile(number, status))
+            elif (
+                stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode) or os.isatty(number)
+            ):
+                connections.append(number)
+        random = getattr(sys.modules.get("random"), "_inst", None)
+        state = random and random.getstate()  # Forking seeds it afresh.
+        try:
+            released, releasing = os.pipe()
+        except OSError as error:
+            return refusal(f"a fork failed: {error.strerror}")
+        try:
+            self.pid = os.fork()
+        except OSError as error:
+            os.close(released)
+            os.close(releasing)
+            return refusal(f"a fork failed: {error.strerror}")
+        if self.pid:
+            # The next block's processes get a group of their own, to be stopped alone. A new
+            # group needs a new pid, so the standby lends its own and then leaves the group.
+            os.setpgid(self.pid, self.pid)
+            os.setpgid(0, self.pid)
+            os.setpgid(self.pid, os.getppid())
+            os.close(releasing)
+            if files or connections:  # The next block may close one, and expect it to be free.
+                os.read(released, 1)
+            os.close(released)
+            return {"standby": self.pid, "obstacle": "", "connections": bool(connections)}
+
+        for number in connections:  # Each becomes a pipe that has ended.
+            os.dup2(released, number, inheritable=False)
+        os.close(released)
+        for file in files:
+            file.release()
+        os.close(releasing)
+        if not os.read(self.wake, 1):
+            os._exit(0)
+        os.setpgid(0, 0)
+        if random:
+            random.setstate(state)
+        self.closed_files = handles.restore(files, namespace) if files else {}
+        return None
+
+
+def obstacle() -> str:
+    """Why a forked copy would not work, if it would not."""
     # The thread that tqdm leaves behind only sleeps, and nothing waits for it.
     if sum(type(thread).__module__ != "tqdm._monitor" for thread in threading.enumerate()) > 1:
-        return refusal("other threads were running")
-    for name in THREADED.split():
-        if name in sys.modules:
-            return refusal(f"{name} was loaded")
-
-    connections = open_connections({wake, channel.reader, channel.writer})
-    random = getattr(sys.modules.get("random"), "_inst", None)
-    state = random and random.getstate()  # Forking seeds it afresh.
-    try:
-        pid = os.fork()
-    except OSError as error:
-        return refusal(f"a fork failed: {error.strerror}")
-    if pid:
-        # The next block's processes get a group of their own, so that they can be stopped alone.
-        # A new group needs a new pid, so the standby lends its own and then steps out.
-        os.setpgid(pid, pid)
-        os.setpgid(0, pid)
-        os.setpgid(pid, os.getppid())
-        return {"standby": pid, "obstacle": "", "connections": bool(connections)}
-
-    # While we held these, the other end would never see the worker close them.
-    ended, writer = os.pipe()
-    for descriptor in connections:
-        os.dup2(ended, descriptor, inheritable=False)
-    os.close(ended)
-    os.close(writer)
-    if not os.read(wake, 1):
-        os._exit(0)
-    os.setpgid(0, 0)
-    if random:
-        random.setstate(state)
-    channel.forget()
-    return None
+        return "other threads were running"
+    return next((f"{name} was loaded" for name in THREADED.split() if name in sys.modules), "")
 
 
-def refusal(obstacle: str) -> dict[str, Any]:
-    return {"standby": 0, "obstacle": obstacle, "connections": False}
-
-
-def open_connections(ours: set[int]) -> list[int]:
-    """The pipes and sockets that the code holds."""
-    for loop in getattr(sys.modules.get(f"{__package__}.awaiting"), "LOOPS", ()):
-        if not loop.is_closed():
-            ours = ours | {loop._ssock.fileno(), loop._csock.fileno()}
-    try:
-        descriptors = set(map(int, os.listdir("/proc/self/fd")))
-    except OSError:  # The sandbox hides /proc.
-        descriptors = set(range(MAX_DESCRIPTOR))
-    found = []
-    for descriptor in descriptors - {0, 1, 2} - ours:
-        try:
-            mode = os.fstat(descriptor).st_mode
-        except OSError:
-            continue
-        if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
-            found.append(descriptor)
-    return found
+def refusal(why: str) -> dict[str, Any]:
+    return {"standby": 0, "obstacle": why, "connections": False}

@@ -110,6 +110,10 @@ class Guest(Runner):
         items = super().variables().items()
         return {k: v for k, v in items if k not in hidden or hidden[k] is not v}
 
+    def threads(self) -> list[threading.Thread]:
+        """Without the kernel's own, and those of the notebook's owner."""
+        return list(self.streams.threads)
+
     def do_ping(self) -> dict[str, Any]:
         return {"folder": os.getcwd(), "python": sys.executable}
 
