@@ -32,13 +32,30 @@ def score_text(scored: Scored) -> str:
 
 
 def undo_text(report: "Report") -> str:
+    moved, sources = report.moved, set(report.moved.values())
     lines = [
-        *(f"Restored {path}" for path in report.restored),
-        *(f"Removed {path}" for path in report.removed),
+        *(f"Moved {source} back to {path}" for path, source in moved.items()),
+        *(f"Restored {path}" for path in report.restored if path not in moved),
+        *(f"Removed {path}" for path in report.removed if path not in sources),
         *(f"Left {path} alone, as it has changed since" for path in report.left_alone),
         *(f"Could not restore {path}, as no copy was kept" for path in report.not_covered),
+        *(f"Did not look into {path}, which may have changed" for path in report.unscanned),
     ]
+    if report.too_old:
+        lines.append("Some of the tasks are too old to be taken back.")
+    elif report and not (report.restored or report.removed):
+        lines.append("This task has nothing that can be taken back. The one before is next.")
     return "\n".join(lines) or "There is nothing to undo in this workspace."
+
+
+def trash_text(report: "Report") -> str:
+    from midstream.store.trash import TRASH_DAYS
+
+    folders = ", ".join(map(str, report.trash))
+    return (
+        f"The task's versions of the files are kept for {TRASH_DAYS} days in {folders}. "
+        "`midstream undo --redo` puts them back."
+    )
 
 
 def event_json(event: Event) -> str:

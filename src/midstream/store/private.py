@@ -12,13 +12,13 @@ from midstream.errors import MidstreamError
 
 @contextmanager
 def storing(folder: Path) -> Iterator[None]:
-    """Turns a fault of the disk or the database into an error that names the mend."""
+    """Turns a fault of the disk or the database into an error that says how to fix it."""
     try:
         yield
     except (OSError, sqlite3.Error) as error:
         reason = getattr(error, "strerror", None) or error
         raise MidstreamError(
-            f"Cannot use {folder}: {reason}. Free some space or mend it, or move MIDSTREAM_HOME."
+            f"Cannot use {folder}: {reason}. Free some space or fix it, or move MIDSTREAM_HOME."
         ) from error
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from midstream.errors import MidstreamError
+from midstream.store import git
 from midstream.store.files import FileError, opened_folder, read_in
 from midstream.store.home import home
 from midstream.store.private import write_private
@@ -18,17 +19,29 @@ from midstream.store.private import write_private
 LARGEST_FILE = 10_000_000
 MOST_BYTES = 200_000_000
 MOST_ENTRIES = 20_000
+MOST_REPOSITORIES = 20
+CACHES = {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"}
 _SKIPPED = {
-    *(".git", ".hg", ".svn", ".jj", ".venv", "node_modules", "__pycache__", ".cache"),
-    *(".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"),
+    ".git",
+    ".hg",
+    ".svn",
+    ".jj",
+    ".venv",
+    "node_modules",
+    ".cache",
+    ".tox",
+    ".nox",
+    *CACHES,
 }
 _SKIP_MARKERS = {"pyvenv.cfg", "CACHEDIR.TAG"}
 
 
 class Entry(NamedTuple):
-    kind: Literal["file", "link", "folder"]
+    """The state of one path. A `ref` is a git ref, whether or not it has a file of its own."""
+
+    kind: Literal["file", "link", "folder", "ref"]
     content: str | None
-    """A file's hash, a link's target, or "" for a folder. `None` if it is not covered."""
+    """A file's hash, a link's or ref's target, or "" for a folder. `None` if it is not covered."""
     mode: int = 0
     size: int = 0
     modified: int = 0
@@ -36,6 +49,12 @@ class Entry(NamedTuple):
     inode: int = 0
     settled: bool = True
     """False if the file was so new that another write could leave its times the same."""
+    staged: str = ""
+    """For git's index, a hash of what it stages."""
+
+    @property
+    def is_unscanned(self) -> bool:
+        return self.kind == "folder" and self.content is None
 
 
 Tree = dict[str, Entry]
@@ -47,9 +66,15 @@ def same(one: Entry | None, other: Entry | None) -> bool:
         return one is other
     if one.kind == "folder":
         return True
+    if one.staged and other.staged:
+        return one.staged == other.staged
     if one.content is None or other.content is None:
         return one[2:5] == other[2:5] and one.inode == other.inode
     return (one.content, one.mode) == (other.content, other.mode)
+
+
+def is_skipped(path: str) -> bool:
+    return path.rpartition("/")[2].casefold() in _SKIPPED and not git.split(path)
 
 
 def sees(tree: Tree, path: str) -> bool:
@@ -62,21 +87,29 @@ def sees(tree: Tree, path: str) -> bool:
 
 
 class Scan:
-    """Shallow folders come first, so the bounds leave out the deepest and fullest."""
+    """Reads a workspace into `tree`, and copies new content into the folder `objects`.
+
+    Shallow folders come first, so the bounds leave out the deepest and fullest.
+    """
 
     def __init__(self, workspace: Path, objects: Path, earlier: Tree) -> None:
         self.tree: Tree = {"": Entry("folder", None)}
         self.overflowed = False
-        self._objects, self._earlier = objects, earlier
+        self._workspace, self._objects, self._earlier = workspace, objects, earlier
+        self._repositories: list[str] = []
         self._bytes = 0
         self._began = time.time_ns()
         self._folders = deque([""])
         ours = home().resolve()
         while self._folders:
             path = self._folders.popleft()
-            if workspace / path != ours:
+            if path and workspace / path == ours:
+                del self.tree[path]
+            elif workspace / path != ours:
                 with ExitStack() as stack:
                     self._add_folder(path, self._list(workspace, path, stack))
+        for path in self._repositories[:MOST_REPOSITORIES]:
+            self._add_repository(path)
 
     def _list(self, workspace: Path, path: str, stack: ExitStack) -> tuple[int, list[str]] | None:
         room = MOST_ENTRIES - len(self.tree)
@@ -96,12 +129,26 @@ class Scan:
         if not listing:
             return
         folder, names = listing
-        self.tree[path] = self.tree[path]._replace(content="")
+        self.tree[path] = Entry("folder", "", self.tree[path].mode)
         for name in names:
-            if name.casefold() not in _SKIPPED:
-                inner = f"{path}/{name}" if path else name
-                if entry := self._entry(folder, name, inner):
-                    self.tree[inner] = entry
+            inner = f"{path}/{name}" if path else name
+            if entry := self._entry(folder, name, inner):
+                self.tree[inner] = entry
+                if name == ".git":
+                    self._repositories.append(inner)
+
+    def _add_repository(self, path: str) -> None:
+        if not (refs := git.Repository(self._workspace, path).refs()):
+            return
+        self.tree.update((f"{path}/{name}", Entry("ref", value)) for name, value in refs.items())
+        self._bytes = 0  # The index is kept even when the files have used up their bound.
+        with suppress(OSError), opened_folder(self._workspace, path.split("/")) as folder:
+            index = self._entry(folder, "index", f"{path}/index")
+            if index and index.kind == "file":
+                if index.content and not index.staged:
+                    data = (self._objects / index.content).read_bytes()
+                    index = index._replace(staged=git.staged_digest(data))
+                self.tree[f"{path}/index"] = index
 
     def _entry(self, folder: int, name: str, path: str) -> Entry | None:
         try:
@@ -113,9 +160,10 @@ class Scan:
         except OSError:
             return Entry("file", None)
         mode, changed = status.st_mode & 0o777, status.st_ctime_ns
-        if stat.S_ISDIR(status.st_mode):
-            self._folders.append(path)
-            return Entry("folder", None, mode)
+        if (skipped := name.casefold() in _SKIPPED) or stat.S_ISDIR(status.st_mode):
+            if not skipped:
+                self._folders.append(path)
+            return Entry("folder", None, mode, 0, status.st_mtime_ns, inode=status.st_ino)
         facts = mode, status.st_size, status.st_mtime_ns, changed, status.st_ino
         if status.st_size > LARGEST_FILE or not stat.S_ISREG(status.st_mode):
             return Entry("file", None, *facts)

@@ -1,58 +1,48 @@
 """Takes back a task's changes to workspace files, whatever made them. See docs/edits.md."""
 
-import errno
+import math
 import os
 import threading
 import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from midstream.errors import MidstreamError
-from midstream.store import scan
-from midstream.store.files import FileError, opened_folder, write_in
-from midstream.store.history import HEARTBEAT, Changes, History, changes_between
+from midstream.store import git, scan
+from midstream.store.changes import Changes, changed_within, changes_between, moves_in
+from midstream.store.history import HEARTBEAT, History, Record, TaskRef
 from midstream.store.private import try_lock
-from midstream.store.scan import Entry, Tree, same, sees
+from midstream.store.restore import Report, Reversal
+from midstream.store.scan import Tree
+
+__all__ = ["Report", "Snapshot", "TaskRef", "originals", "redo", "rewind", "undo"]
 
 _MOST_NAMED = 5
-_IN_THE_WAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ELOOP, errno.ENOTDIR)
-
-
-@dataclass(frozen=True, slots=True)
-class Report:
-    """Paths in the workspace. It is false if there was no task to undo."""
-
-    restored: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    left_alone: list[str] = field(default_factory=list)
-    """Changed again since the task."""
-    not_covered: list[str] = field(default_factory=list)
-    """Changed by the task, with no copy kept."""
-
-    def __bool__(self) -> bool:
-        return bool(self.restored or self.removed or self.left_alone or self.not_covered)
 
 
 class Snapshot:
-    """The workspace before a task."""
+    """The workspace before a task. `finish` compares it with the workspace afterwards."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, task: TaskRef | None) -> None:
+        self.files: list[str] = []
+        """The files that the task created or changed, once it has finished."""
         self._history = history
         self._before = history.scan()
         history.settle_killed(self._before.tree)
-        self._task = history.begin()
+        self._task = history.begin(task)
         self._lock = try_lock(self._task)
-        self._stop = weakref.finalize(self, _heart.paths.discard, self._task)
-        _heart.add(self._task)
+        self._stop = weakref.finalize(self, _heartbeat.paths.discard, self._task)
+        _heartbeat.add(self._task)
 
     @classmethod
-    def take(cls, workspace: Path) -> "Snapshot":
+    def take(cls, workspace: Path, task: TaskRef | None = None) -> "Snapshot":
+        """`task` lets `rewind` find it."""
         history = History(workspace)
         with history.held():
-            return cls(history)
+            return cls(history, task)
 
     def finish(self) -> list[str]:
         """Records what the task changed, and returns warnings for the person."""
@@ -63,15 +53,20 @@ class Snapshot:
                 after = self._history.scan()
                 self._stop()  # Now, as the next task may get the same path.
                 changes = changes_between(self._before.tree, after.tree)
-                self._history.end(self._task, changes)
+                self._history.end(self._task, self._before.tree, after.tree, changes)
         except MidstreamError as error:
             return [f"Undo may not cover this task. {error}"]
         finally:
             self._stop()
             self._lock = None
             lock.close()
+        self.files = sorted(
+            path
+            for path, (_, new) in changes.items()
+            if new and new.kind == "file" and not git.split(path)
+        )
         warnings = []
-        if lost := sorted(path for path, (old, _) in changes.items() if _is_uncovered(old)):
+        if lost := _without_copies(changes):
             more = f" and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
             warnings.append(
                 f"Undo cannot take back the changes to {', '.join(lost[:_MOST_NAMED])}{more}. It "
@@ -85,7 +80,7 @@ class Snapshot:
         return warnings
 
 
-class _Heart:
+class _Heartbeat:
     """Keeps files' times near the present, so that they tell when this process was killed."""
 
     def __init__(self) -> None:
@@ -112,84 +107,120 @@ class _Heart:
                     os.utime(path)
 
 
-_heart = _Heart()
-
-
-def _is_uncovered(entry: Entry | None) -> bool:
-    return entry is not None and entry.content is None
+_heartbeat = _Heartbeat()
 
 
 def undo(workspace: Path) -> Report:
     """Takes back the latest task that changed something. Call it again for the one before."""
-    history = History(workspace)
-    with history.held():
-        now = history.scan().tree
-        if history.settle_killed(now):
-            raise MidstreamError("A task is running in this workspace. Let it end, and then undo.")
-        for task, changes in history.finished():
-            report = _take_back(history, changes, now)
-            history.forget(task)
+    with _idle_history(workspace) as (history, now):
+        for path, record in history.finished():
+            report, now = _take_back(history, path, record, now)
             if report:
                 return report
     return Report()
 
 
-def _take_back(history: History, changes: Changes, now: Tree) -> Report:
-    report, due = Report(), []
-    for path, (old, new) in sorted(changes.items()):
-        if not sees(now, path):
-            report.not_covered.append(path)
-        elif same(now.get(path), old):
-            continue
-        elif not same(now.get(path), new):
-            report.left_alone.append(path)
-        elif _is_uncovered(old) or (old and old.kind == "file" and history.content(old) is None):
-            report.not_covered.append(path)
-        else:
-            due.append((path, old, new))
-    # Contents go before their folders, and come back after them.
-    for path, old, new in reversed(due):
-        if new and not (old and old.kind == new.kind == "file"):
-            with _unless_in_the_way(path):
-                _remove(history, path, new)
-                if not old:
-                    report.removed.append(path)
-    for path, old, _ in due:
-        if old:
-            with _unless_in_the_way(path):
-                _restore(history, path, old)
-                report.restored.append(path)
-    done = {*report.removed, *report.restored}
-    report.left_alone.extend(path for path, _, _ in due if path not in done)
-    report.removed.reverse()
-    return report
+def redo(workspace: Path) -> Report:
+    """Reverses the latest undo, and makes its task one that can be undone again."""
+    with _idle_history(workspace) as (history, now):
+        for source, record in history.undone():
+            try:
+                report = Reversal(history, now, history.new_trash(), source).run(record.changes)
+            finally:
+                if changes := _since(now, history.scan().tree, record):
+                    history.add(Record(changes, record.task, {}))
+            history.forget(source.record)
+            return report
+    return Report()
+
+
+def rewind(workspace: Path, since: TaskRef) -> Report:
+    """Takes back a conversation's tasks, from its latest down to and including `since`.
+
+    What other conversations or people have changed since is left alone.
+    """
+    with _idle_history(workspace) as (history, now):
+        total = Report(too_old=history.has_dropped(since))
+        for path, record in history.finished():
+            task = record.task
+            if task and task.conversation == since.conversation and task.sequence >= since.sequence:
+                report, now = _take_back(history, path, record, now)
+                _merge(total, report)
+    return total
+
+
+def originals(workspace: Path, conversation: str) -> dict[str, bytes | Literal["not kept"] | None]:
+    """Each file that a conversation's finished tasks changed, as it was before. `None` if new."""
+    history = History(workspace)
+    with history.held():
+        first = {
+            path: old if old and old.kind == "file" else None
+            for _, record in history.finished()
+            if record.task and record.task.conversation == conversation
+            for path, (old, new) in record.changes.items()
+            if not git.split(path) and any(each and each.kind == "file" for each in (old, new))
+        }
+        contents = {path: history.content(old) for path, old in first.items() if old}
+    return dict.fromkeys(sorted(first)) | {
+        path: "not kept" if data is None else data for path, data in contents.items()
+    }
 
 
 @contextmanager
-def _unless_in_the_way(path: str) -> Iterator[None]:
+def _idle_history(workspace: Path) -> Iterator[tuple[History, Tree]]:
+    history = History(workspace)
+    with history.held():
+        now = history.scan().tree
+        if history.settle_killed(now):
+            raise MidstreamError("A task is running in this workspace. Let it end, and then retry.")
+        yield history, now
+
+
+def _take_back(history: History, path: Path, record: Record, now: Tree) -> tuple[Report, Tree]:
+    """Returns what was done, and the workspace's new state."""
+    start, end = record.period
+    # A later change hides an earlier one's time. A task is passed over only if it surely did
+    # nothing, or else the person would lose the work of the task before it.
+    until = end if record.changes else math.inf
+    unscanned = [
+        folder or "."
+        for folder, came_or_went in sorted(record.unscanned.items())
+        if came_or_went or changed_within(history.workspace, folder, start, until)
+    ]
+    trash, after = history.new_trash(), now
     try:
-        yield
-    except FileError:
-        pass
-    except OSError as error:
-        if error.errno not in _IN_THE_WAY:
-            raise MidstreamError(
-                f"Undo stopped at {path}: {error.strerror}. Mend that, and undo again."
-            ) from error
+        report = Reversal(history, now, trash, None).run(record.changes)
+    finally:
+        if record.changes:
+            after = history.scan().tree
+            if changes := _since(now, after, record):
+                history.add(Record(changes, record.task, {}), trash.record)
+    history.forget(path)
+    report.unscanned = unscanned
+    return report, after
 
 
-def _remove(history: History, path: str, entry: Entry) -> None:
-    *parents, name = path.split("/")
-    with opened_folder(history.workspace, parents) as folder:
-        (os.rmdir if entry.kind == "folder" else os.unlink)(name, dir_fd=folder)
+def _since(before: Tree, after: Tree, record: Record) -> Changes:
+    """What reversing a record changed."""
+    return {p: pair for p, pair in changes_between(before, after).items() if p in record.changes}
 
 
-def _restore(history: History, path: str, entry: Entry) -> None:
-    *parents, name = path.split("/")
-    with opened_folder(history.workspace, parents, create=True) as folder:
-        if entry.kind == "folder":
-            os.mkdir(name, entry.mode | 0o700, dir_fd=folder)
-        elif entry.kind == "link":
-            os.symlink(entry.content or "", name, dir_fd=folder)
-        elif (data := history.content(entry)) is not None:
-            write_in(folder, name, data, entry.mode)
+def _merge(total: Report, earlier: Report) -> None:
+    """Adds an earlier task's report, which has the last word on the paths that it touched."""
+    touched = {*earlier.restored, *earlier.removed}
+    total.restored = sorted({*total.restored} - touched | {*earlier.restored})
+    total.removed = sorted({*total.removed} - touched | {*earlier.removed})
+    total.left_alone = sorted({*total.left_alone, *earlier.left_alone})
+    total.not_covered = sorted({*total.not_covered, *earlier.not_covered})
+    total.unscanned = sorted({*total.unscanned, *earlier.unscanned})
+    total.moved = {p: total.moved[p] for p in total.moved.keys() - touched} | earlier.moved
+    total.trash += earlier.trash
+
+
+def _without_copies(changes: Changes) -> list[str]:
+    moved = moves_in(changes)
+    return sorted(
+        path
+        for path, (old, _) in changes.items()
+        if old and old.content is None and path not in moved
+    )
