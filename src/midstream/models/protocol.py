@@ -54,9 +54,15 @@ class CallClosed:
 
 @dataclass(frozen=True, slots=True)
 class Truncated:
-    """The reply ran into a token limit or a content filter, so its end proves nothing."""
+    """The reply did not end normally, so its last statement or call may be unfinished.
 
-    reason: Literal["length", "filter"] = "length"
+    `length`: it reached the limit on output tokens. `filter`: the model refused, or a content
+    filter stopped it. `other`: the provider gave a stop reason that is not known to be normal.
+    """
+
+    reason: Literal["length", "filter", "other"] = "length"
+    detail: str = ""
+    """The provider's explanation or, failing that, its own name for the reason."""
 
 
 Delta = (
@@ -82,10 +88,19 @@ class ModelError(MidstreamError):
     """
 
     def __init__(
-        self, message: str, kind: Literal["transient", "overflow", "fatal"] = "fatal"
+        self,
+        message: str,
+        kind: Literal["transient", "overflow", "fatal"] = "fatal",
+        retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
+        self.retry_after = retry_after
+        """How many seconds the provider asked us to wait, if it said."""
+
+
+class ToolsRefused(ModelError):
+    """The server does not accept tool definitions, so only the `fence` protocol can work."""
 
 
 @runtime_checkable
