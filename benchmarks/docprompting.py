@@ -17,11 +17,11 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.retrieval import conala, read_lines
-from midstream.conversation.prompt import template
 from midstream.evals.statistics import paired
 from midstream.messages import Message, Text
 from midstream.models import load_model
 from midstream.models.protocol import Model, Request
+from midstream.runtime.prompt import template
 from midstream.search.functions import DocSearch
 
 ARMS = ("none", "retrieved", "oracle")

@@ -11,8 +11,8 @@ from unittest.mock import MagicMock, patch
 
 from midstream.apps import cli
 from midstream.apps.server import app
-from midstream.conversation.conversation import Conversation
-from midstream.conversation.result import Result
+from midstream.runtime.conversation import Conversation
+from midstream.runtime.result import Result
 
 PINNED = Path(__file__).with_name("public.txt")
 EXPORTING = ["", ".models", ".tools", ".roles", ".envs", ".envs.browser", ".envs.marks"]

@@ -6,8 +6,6 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Literal
 
-from midstream.conversation.conversation import Conversation
-from midstream.conversation.result import Result
 from midstream.environment import Environment
 from midstream.errors import MidstreamError
 from midstream.events import Event
@@ -18,6 +16,8 @@ from midstream.messages import Image
 from midstream.models.default import default_model
 from midstream.models.protocol import Model
 from midstream.models.providers import load_model
+from midstream.runtime.conversation import Conversation
+from midstream.runtime.result import Result
 from midstream.search.docs import source
 from midstream.search.embeddings import USUAL_MODEL
 from midstream.tools.approval import Approve

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from midstream.agent import Agent
-from midstream.conversation.prompt import template
 from midstream.errors import MidstreamError
 from midstream.models.protocol import Model
+from midstream.runtime.builtins import UPDATE_PLAN
+from midstream.runtime.prompt import template
 from midstream.search.policies import read_policies
-from midstream.step.builtins import UPDATE_PLAN
 
 __all__ = ["interpreter", "planner", "policy_stack", "tools_only"]
 

@@ -41,7 +41,7 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     stand_in = SimpleNamespace(get_running_loop=lambda: clock)
-    monkeypatch.setattr("midstream.step.timer.asyncio", stand_in)
+    monkeypatch.setattr("midstream.runtime.timer.asyncio", stand_in)
     return clock
 
 

@@ -9,7 +9,7 @@ from midstream import Agent
 from midstream.messages import Text
 from midstream.models import CallClosed, CallGrew, CallOpened, Thinking
 from midstream.reply.fences import ReplyParser
-from midstream.step import stream
+from midstream.runtime import stream
 from tests.support.agents import python, run
 from tests.support.loopback import STALL, Loopback
 

@@ -16,7 +16,6 @@ from midstream.apps.settings import Settings
 from midstream.apps.setup import limits_of, sandbox_of
 from midstream.apps.stdio import warn
 from midstream.apps.tools_file import load_tools
-from midstream.conversation.family import family
 from midstream.errors import MidstreamError
 from midstream.learn.message_logs import read_runs
 from midstream.learn.mining import BROKEN, NOT_FUNCTIONS, mine
@@ -26,6 +25,7 @@ from midstream.learn.source import READING, write
 from midstream.learn.tape import Recording
 from midstream.limits import Limits
 from midstream.plural import counted
+from midstream.runtime.settings import walk_agents
 from midstream.store.folder import Folder
 from midstream.store.log import Log
 from midstream.tools.mcp_server import McpServer
@@ -108,7 +108,9 @@ def _recorded(files: Sequence[Path], workspace: Path | None) -> tuple[list[Run],
 async def _declared(settings: Settings) -> dict[str, Tool]:
     """The tools that the person named. Servers are started only to list theirs."""
     members = [member for path in settings.tools or () for member in load_tools(path)]
-    agents = [role for member in members if isinstance(member, Agent) for role in family(member)]
+    agents = [
+        role for member in members if isinstance(member, Agent) for role in walk_agents(member)
+    ]
     members += [member for agent in agents for member in agent.tools]
     tools = [member for member in members if isinstance(member, Tool)]
     servers = [member for member in members if isinstance(member, McpServer)]

@@ -13,9 +13,9 @@ from midstream.apps.settings import Settings
 from midstream.apps.setup import Setup, set_up
 from midstream.apps.stdio import INTERRUPTED, warn
 from midstream.apps.wording import answer_text, event_json
-from midstream.conversation.result import Result
 from midstream.errors import MidstreamError
 from midstream.events import ApprovalRequested, Event, Notice
+from midstream.runtime.result import Result
 from midstream.tools.approval import Approve
 
 

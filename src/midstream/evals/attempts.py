@@ -8,8 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from midstream.agent import Agent
-from midstream.conversation.answers import as_json
-from midstream.conversation.result import Result
 from midstream.errors import MidstreamError
 from midstream.evals.answers import matches
 from midstream.evals.checker import check
@@ -18,8 +16,9 @@ from midstream.evals.tasks import Task
 from midstream.evals.workspace import folder_with
 from midstream.events import Event, Status, StepEnded, TaskEnded
 from midstream.kernel.sandbox import Sandbox
-from midstream.step.calls import describe
-from midstream.step.feedback import clip
+from midstream.runtime.answers import as_json
+from midstream.runtime.result import Result
+from midstream.text import clip, describe
 
 _DETAIL_CHARS = 2_000
 

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from midstream.agent import Agent
-from midstream.conversation.family import family
 from midstream.environment import Environment
 from midstream.envs.kinds import load_env
 from midstream.errors import MidstreamError
@@ -17,6 +16,7 @@ from midstream.evals.report import Report
 from midstream.evals.results import ATTEMPTS, REPORT, Results, open_results
 from midstream.evals.setups import Setup, digest
 from midstream.evals.tasks import Task, read_tasks, refuse_repeated_ids
+from midstream.runtime.settings import walk_agents
 from midstream.tools.threads import wait_for
 
 OnAttempt = Callable[[Attempt], object]
@@ -112,7 +112,7 @@ class Evaluation:
         self, workers: int, on_attempt: OnAttempt | None, perform: Perform | None = None
     ) -> None:
         _refuse_unless_counted("workers", workers)
-        everyone = [each for setup in self.setups.values() for each in family(setup.agent)]
+        everyone = [each for setup in self.setups.values() for each in walk_agents(setup.agent)]
         if workers > 1 and any(isinstance(each.env, Environment) for each in everyone):
             raise MidstreamError(
                 "Workers cannot share a world. As env, give a function that makes it."
@@ -154,7 +154,7 @@ def _refuse_unless_counted(name: str, value: int) -> None:
 
 def _refuse_missing_skills(agent: Agent) -> None:
     """An agent takes a missing folder as empty, so a misspelt one would measure as no gain."""
-    for each in family(agent):
+    for each in walk_agents(agent):
         if each.skills and not each.skills.is_dir():
             raise MidstreamError(f"There is no folder of skills at {each.skills}. Name another.")
 

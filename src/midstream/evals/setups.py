@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from midstream.agent import Agent
-from midstream.conversation.family import family, with_skills_readable
 from midstream.envs.kinds import load_env
 from midstream.errors import MidstreamError
 from midstream.evals.tasks import Task
@@ -20,6 +19,7 @@ from midstream.kernel.jupyter import connection_file
 from midstream.kernel.sandbox import Sandbox
 from midstream.kernel.sandbox.paths import real, within
 from midstream.kernel.sandbox.policy import make_policy
+from midstream.runtime.settings import walk_agents, with_skills_readable
 from midstream.search.folders import read_folder
 from midstream.tools.introspection import innermost
 from midstream.tools.tool import Tool
@@ -40,7 +40,7 @@ class Setup:
 
     def agent_for(self, task: Task, workspace: Path) -> Agent:
         """A copy in that workspace. Roles that shared the agent's world share the task's."""
-        copies: dict[Any, Agent] = {each: copy(each) for each in family(self.agent)}
+        copies: dict[Any, Agent] = {each: copy(each) for each in walk_agents(self.agent)}
         root = copies[self.agent]
         env = partial(load_env, task.env, **self.env_options) if task.env else root.env
         for each in copies.values():
@@ -53,7 +53,7 @@ class Setup:
     def fingerprint(self) -> dict[str, str]:
         """A digest of each part that bears on results. Settings may hold keys, so none is kept."""
         parts = _parts(self.agent)
-        parts["roles"] = [[r.name, r.description, _parts(r)] for r in family(self.agent)[1:]]
+        parts["roles"] = [[r.name, r.description, _parts(r)] for r in walk_agents(self.agent)[1:]]
         parts["tools"] = [parts["tools"], [_content(path) for path in self.files]]
         parts["env"] = [parts["env"], dict(self.env_options)]
         return {name: digest(value) for name, value in parts.items()}
@@ -61,7 +61,7 @@ class Setup:
     def refuse_reach(self, secrets: Iterable[Path]) -> None:
         """Raise if the sandbox of the agent or a role would let code open one of these."""
         secrets = [real(path) for path in secrets]
-        for each in family(self.agent):
+        for each in walk_agents(self.agent):
             if connection_file(each.kernel):
                 raise MidstreamError(
                     "An attempt needs a fresh kernel, so it cannot use a notebook."

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from midstream import events as e
 from midstream.agent import Agent
-from midstream.conversation.prompt import template
 from midstream.environment import Choice, Environment
 from midstream.explore.episodes import Episode
 from midstream.explore.trails import Recorder, Trail
 from midstream.messages import Message, Text
 from midstream.models.protocol import Model, Request
+from midstream.runtime.prompt import template
+from midstream.runtime.stream import reply_text
 from midstream.search.skills import Skill, Skills, write_skill
-from midstream.step.stream import reply_text
 
 _INSTRUCTION_CHARS = 400
 _REPLY_CHARS = 100_000

@@ -7,7 +7,7 @@ from typing import Any
 from midstream.environment import Choice, Environment, Observation
 from midstream.events import ApprovalRequested
 from midstream.explore.trails import element
-from midstream.step.world import start_episode
+from midstream.runtime.environment import start_episode
 from midstream.tools.approval import Approve, ask, matches
 from midstream.tools.executor import CallRecord, Denied, ToolExecutor
 from midstream.tools.tool import Tool

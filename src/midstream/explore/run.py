@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from midstream.agent import Agent
-from midstream.conversation.resources import lease_models
 from midstream.environment import Environment
 from midstream.errors import MidstreamError
 from midstream.explore.bagel import Bagel
@@ -19,6 +18,7 @@ from midstream.explore.trails import Recorder
 from midstream.explore.walk import walk
 from midstream.models.default import default_model
 from midstream.models.protocol import Model
+from midstream.runtime.resources import lease_models
 from midstream.tools.approval import Approve
 
 MAX_EPISODES = 10_000

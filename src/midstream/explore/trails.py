@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from midstream.environment import Choice
-from midstream.step.feedback import clip
+from midstream.text import clip
 
 _START_CHARS = 3_000
 _CHANGE_CHARS = 400

@@ -8,8 +8,6 @@ from glob import escape
 from typing import Any, Literal
 
 from midstream.agent import Agent
-from midstream.conversation.conversation import Conversation
-from midstream.conversation.prompt import template
 from midstream.errors import MidstreamError
 from midstream.evals.answers import canonical
 from midstream.evals.tasks import Task
@@ -20,6 +18,8 @@ from midstream.kernel.sandbox.settings import strings
 from midstream.learn.episodes import Episode, Recorder
 from midstream.learn.programs import Program
 from midstream.messages import Usage
+from midstream.runtime.conversation import Conversation
+from midstream.runtime.prompt import template
 from midstream.tools.names import identifier
 from midstream.tools.toolbox import Function
 

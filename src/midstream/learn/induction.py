@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from midstream.conversation.prompt import template
 from midstream.learn.episodes import Action, Episode
 from midstream.learn.variables import PLACEHOLDER, Variables
+from midstream.runtime.builtins import FINAL_ANSWER
+from midstream.runtime.prompt import template
 from midstream.search.skills import Skill
-from midstream.step.builtins import FINAL_ANSWER
 
 MAX_STEPS = 40
 MAX_BODY_CHARS = 4_000

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from midstream.learn.episodes import Action, Episode
-from midstream.step.builtins import FINAL_ANSWER
+from midstream.runtime.builtins import FINAL_ANSWER
 from midstream.tools.names import identifier
 
 PLACEHOLDER = re.compile(r"\{\w+\}")

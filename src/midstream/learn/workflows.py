@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from midstream.agent import Agent
-from midstream.conversation.prompt import template
-from midstream.conversation.resources import lease_models
 from midstream.errors import MidstreamError
 from midstream.evals.setups import digest
 from midstream.learn.episodes import Episode
@@ -17,10 +15,12 @@ from midstream.learn.variables import PLACEHOLDER
 from midstream.messages import Message, Text
 from midstream.models.default import default_model
 from midstream.models.protocol import Request
+from midstream.runtime.prompt import template
+from midstream.runtime.resources import lease_models
+from midstream.runtime.stream import reply_text
 from midstream.search.index import words
 from midstream.search.skills import Skill, Skills, telling_words, write_skill
-from midstream.step.feedback import clip
-from midstream.step.stream import reply_text
+from midstream.text import clip
 
 Judge = Literal["person", "reward", "model"]
 Induce = Literal["rule", "model"]

@@ -11,7 +11,7 @@ from typing import Any
 from midstream.errors import MidstreamError
 from midstream.events import CallEnded, CallStarted, TaskEnded, TaskStarted
 from midstream.models.taught.text import Piece, Use, asking, with_results
-from midstream.step.builtins import FINAL_ANSWER
+from midstream.runtime.builtins import FINAL_ANSWER
 from midstream.store.log import Log
 from midstream.train.files import read_rows
 

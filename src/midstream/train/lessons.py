@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from midstream.conversation.prompt import template
 from midstream.errors import MidstreamError
 from midstream.models.taught.arithmetic import BUILT_IN, calculator
 from midstream.models.taught.manifest import TaughtTool
 from midstream.models.taught.text import read_call
 from midstream.records import read_text
-from midstream.step.calls import describe
+from midstream.runtime.prompt import template
+from midstream.text import describe
 from midstream.tools.invoke import Refusal, check, invoke
 from midstream.tools.stubs import signature
 from midstream.tools.tool import Tool

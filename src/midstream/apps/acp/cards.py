@@ -9,7 +9,7 @@ from acp import schema
 from midstream.apps.acp.markdown import fenced
 from midstream.apps.printable import printable
 from midstream.messages import Image
-from midstream.step.feedback import clip
+from midstream.text import clip
 
 Status = Literal["pending", "in_progress", "completed", "failed"]
 

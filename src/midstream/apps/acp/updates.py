@@ -15,9 +15,9 @@ from midstream.apps.acp.cards import Card, image_block, text_block
 from midstream.apps.acp.markdown import fenced
 from midstream.apps.printable import printable
 from midstream.apps.wording import answer_text, call_text, score_text
+from midstream.ids import new_id
 from midstream.messages import Image
-from midstream.step.builtins import EDIT_FILE
-from midstream.step.scope import new_id
+from midstream.runtime.builtins import EDIT_FILE
 
 Chunk = schema.UserMessageChunk | schema.AgentMessageChunk | schema.AgentThoughtChunk
 Update = Chunk | schema.ToolCallStart | schema.ToolCallProgress | schema.AgentPlanUpdate

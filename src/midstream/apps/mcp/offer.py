@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from mcp import types
 
+from midstream.runtime.builtins import RUN_CODE
 from midstream.search.functions import unlisted_by
-from midstream.step.builtins import RUN_CODE
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import hidden_by
 from midstream.tools.toolset import ToolSet

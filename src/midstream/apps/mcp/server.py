@@ -17,7 +17,7 @@ from midstream.apps.mcp.offer import ASK_AGENT, listed, run_code_listed
 from midstream.apps.printable import printable
 from midstream.apps.settings import Settings
 from midstream.errors import MidstreamError
-from midstream.step.builtins import RUN_CODE
+from midstream.runtime.builtins import RUN_CODE
 from midstream.tools.invoke import Refusal, check
 from midstream.tools.toolbox import Function
 

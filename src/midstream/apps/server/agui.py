@@ -27,7 +27,7 @@ from midstream.apps.server.hub import Hub
 from midstream.apps.server.refusal import Refusal
 from midstream.events import ApprovalRequested
 from midstream.messages import Image
-from midstream.step.feedback import join
+from midstream.text import join
 from midstream.tools.results import IMAGE_TYPES
 
 Position = tuple[int, int]

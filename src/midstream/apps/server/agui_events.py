@@ -8,8 +8,8 @@ from midstream import events as e
 from midstream.apps.server.encoding import strict_json
 from midstream.apps.wording import answer_text, call_text
 from midstream.messages import Usage
-from midstream.step.builtins import RUN_CODE
-from midstream.step.feedback import clip
+from midstream.runtime.builtins import RUN_CODE
+from midstream.text import clip
 
 Json = dict[str, Any]
 

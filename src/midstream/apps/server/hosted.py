@@ -11,10 +11,10 @@ from pathlib import Path
 from midstream.agent import Agent
 from midstream.apps.server.feed import Feed
 from midstream.apps.server.refusal import Refusal
-from midstream.conversation.conversation import Conversation
 from midstream.errors import MidstreamError
 from midstream.events import ApprovalRequested, Event, TaskEnded, TaskStarted
 from midstream.messages import Image
+from midstream.runtime.conversation import Conversation
 
 APPROVAL_SECONDS = 3_600.0
 

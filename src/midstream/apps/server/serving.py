@@ -19,9 +19,9 @@ from midstream.apps.server.hub import Hub
 from midstream.apps.settings import Settings
 from midstream.apps.setup import set_up
 from midstream.apps.stdio import warn
-from midstream.conversation.family import family, with_skills_readable
 from midstream.errors import MidstreamError
 from midstream.kernel.sandbox import Sandbox
+from midstream.runtime.settings import walk_agents, with_skills_readable
 
 _PEEK = """
 try:
@@ -108,7 +108,7 @@ async def _check_sandbox(agent: Agent, root: Path) -> None:
             f"Cannot write to {root}: {error.strerror}. Name a folder that exists with --workspace."
         ) from None
     with scratch as name:
-        if not any(each.code for each in family(agent)):
+        if not any(each.code for each in walk_agents(agent)):
             return
         own, other = Path(name, "own"), Path(name, "other")
         own.mkdir()

@@ -14,7 +14,7 @@ from midstream.apps.printable import printable
 from midstream.apps.terminal.code import highlight
 from midstream.apps.terminal.session import Question
 from midstream.events import ApprovalRequested
-from midstream.step.builtins import EDIT_FILE, RUN_CODE
+from midstream.runtime.builtins import EDIT_FILE, RUN_CODE
 
 _MOST_STYLED_CHARS = 10_000
 

@@ -4,7 +4,7 @@ import time
 
 from midstream import events as e
 from midstream.messages import Usage
-from midstream.step.stream import CHARS_PER_TOKEN
+from midstream.text import CHARS_PER_TOKEN
 
 _ACTIVITIES = {
     e.TaskStarted: "starting",

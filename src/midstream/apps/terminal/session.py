@@ -14,10 +14,10 @@ from midstream.agent import Agent
 from midstream.apps.terminal.mentions import attach
 from midstream.apps.terminal.meter import Meter
 from midstream.apps.terminal.transcript import Transcript
-from midstream.conversation.conversation import Conversation
 from midstream.errors import MidstreamError
 from midstream.reply.pieces import Language
-from midstream.step.builtins import RUN_CODE
+from midstream.runtime.builtins import RUN_CODE
+from midstream.runtime.conversation import Conversation
 from midstream.store.log import Log
 
 RETRY = "Try again, from where things stand now."

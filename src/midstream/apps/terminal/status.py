@@ -5,7 +5,7 @@ from rich.text import Text
 
 from midstream.apps.printable import printable
 from midstream.apps.terminal.session import Session
-from midstream.step.builtins import RUN_CODE
+from midstream.runtime.builtins import RUN_CODE
 
 _DOT = " · "
 

@@ -1,0 +1,1 @@
+"""What runs: conversations, the loop, steps and sub-agents. See docs/architecture.md."""

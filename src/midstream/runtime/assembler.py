@@ -1,0 +1,200 @@
+"""The reply so far: deltas in; things to show and do out; and history, cut at any action."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from midstream.events import CallRepaired
+from midstream.messages import Call, Image, Part, Reasoning, Text
+from midstream.models.protocol import CallClosed, CallGrew, CallOpened, Delta, Thinking
+from midstream.reply.code_call import CodeCall
+from midstream.reply.fences import ReplyParser
+from midstream.reply.pieces import (
+    BlockClosed,
+    Edit,
+    EditSearch,
+    Piece,
+    Place,
+    Statement,
+    Thought,
+)
+from midstream.runtime.builtins import RUN_CODE
+from midstream.runtime.context import Scope
+from midstream.runtime.dispatch import dispatched
+from midstream.tools.names import identifier
+from midstream.tools.repair import Ready, Refused, mend_call, resolve_name
+
+History = Callable[[], tuple[Part, ...]]
+
+
+@dataclass(frozen=True)
+class Direct:
+    """A native call, other than `run_code`, that is whole."""
+
+    member: Ready | Refused
+    with_siblings: bool
+    """Whether the model sent it, with others, as one call."""
+
+
+@dataclass(frozen=True)
+class Contradiction:
+    """The whole arguments of `run_code` disagree with code that has streamed."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Item:
+    piece: Piece | Direct | Contradiction | CallRepaired
+    history: History | None = None
+    """The reply, were it cut just after this."""
+    call_id: str | None = None
+
+
+@dataclass
+class _Writing:
+    start: int
+    extra: dict[str, Any]
+    chunks: list[str] = field(default_factory=list)
+
+
+class Draft:
+    def __init__(self, scope: Scope, *, starts_in_think: bool) -> None:
+        self._scope = scope
+        self._tools = [binding.name for binding in scope.bindings]
+        self._parser = ReplyParser(starts_in_think, scope.protocol == "fence", self._tools)
+        self._parts: list[_Writing | Reasoning | Image | Call] = []
+        self._length = 0
+        self._opened: CallOpened | None = None
+        self._code: CodeCall | None = None
+
+    def feed(self, delta: Delta) -> Iterator[Item]:
+        match delta:
+            case str():
+                yield from self._write(delta, {})
+            case Text():
+                yield from self._write(delta.text, delta.extra)
+            case Thinking():
+                yield Item(Thought(delta.text))
+            case Reasoning() | Image():
+                self._parts.append(delta)
+            case CallOpened():
+                self._opened = delta
+                is_code = resolve_name(delta.name, self._scope.offered) is RUN_CODE
+                self._code = CodeCall(self._tools) if is_code else None
+            case CallGrew() if self._code and self._opened:
+                yield from self._in_call(self._opened, self._code, self._code.feed(delta.text))
+            case CallClosed() if self._opened:
+                yield from self._close(self._opened, delta)
+                self._opened = self._code = None
+
+    def finish(self) -> Iterator[Item]:
+        """The reply ended normally."""
+        return self._in_text(self._parser.finish())
+
+    @property
+    def unfinished_call(self) -> str | None:
+        """The name of a call that has begun and has not been closed."""
+        return self._opened.name if self._opened else None
+
+    def so_far(self) -> tuple[Part, ...]:
+        """The history if the reply is cut now. Of an unfinished call, only code is kept."""
+        parts = self._up_to(len(self._parts), self._parser.place())
+        if self._opened and self._code and self._code.opened:
+            return (*parts, _code_part(self._opened, self._code, None))
+        return parts
+
+    def _write(self, text: str, extra: dict[str, Any]) -> Iterator[Item]:
+        last = self._parts[-1] if self._parts else None
+        if not isinstance(last, _Writing) or (extra and extra != last.extra):
+            last = _Writing(self._length, extra)
+            self._parts.append(last)
+        last.chunks.append(text)
+        self._length += len(text)
+        return self._in_text(self._parser.feed(text))
+
+    def _in_text(self, pieces: list[Piece]) -> Iterator[Item]:
+        for piece in pieces:
+            if isinstance(piece, Statement | BlockClosed | EditSearch | Edit):
+                yield Item(piece, partial(self._up_to, len(self._parts), piece.end))
+            else:
+                yield Item(piece)
+
+    def _up_to(self, count: int, place: Place | None = None) -> tuple[Part, ...]:
+        parts: list[Part] = []
+        for part in self._parts[:count]:
+            if not isinstance(part, _Writing):
+                parts.append(part)
+                continue
+            text = "".join(part.chunks)
+            if place and part.start < place.offset <= part.start + len(text):
+                text = text[: place.offset - part.start] + place.closer
+            elif place and place.offset <= part.start:
+                continue
+            if text.strip():
+                parts.append(Text(text, part.extra))
+        return tuple(parts)
+
+    def _in_call(self, call: CallOpened, code: CodeCall, pieces: list[Piece]) -> Iterator[Item]:
+        count = len(self._parts)
+
+        def history(offset: int | None) -> tuple[Part, ...]:
+            return (*self._up_to(count), _code_part(call, code, offset))
+
+        for piece in pieces:
+            cut = partial(history, piece.end.offset) if isinstance(piece, Statement) else None
+            yield Item(piece, cut, call.id)
+
+    def _close(self, opened: CallOpened, closed: CallClosed) -> Iterator[Item]:
+        mended = mend_call(opened.name, closed.arguments, self._scope.offered)
+        for repair in mended.repairs:
+            yield Item(CallRepaired(repair.tool, repair.kind, repair.detail))
+        for index, member in enumerate(mended.members):
+            call = replace(opened, extra=opened.extra | closed.extra)
+            if index:  # a provider's ids and signatures belong to the first member
+                call = CallOpened(f"{opened.id[-30:]}_{index}", opened.name)
+            code = self._code if self._code and self._code.opened and not index else None
+            if isinstance(member, Ready) and member.tool is RUN_CODE:
+                yield from self._close_code(call, code or CodeCall(self._tools), member.arguments)
+            elif code:
+                reason = member.message if isinstance(member, Refused) else "It names another tool."
+                yield self._add(_code_part(call, code, None), Contradiction(reason))
+            else:
+                several = len(mended.members) > 1
+                part = self._direct_part(call, member, "" if several else closed.arguments)
+                yield self._add(part, Direct(dispatched(member, self._scope.offered), several))
+
+    def _close_code(
+        self, call: CallOpened, code: CodeCall, arguments: dict[str, Any]
+    ) -> Iterator[Item]:
+        if contradiction := code.contradiction(arguments):
+            yield self._add(_code_part(call, code, None), Contradiction(contradiction))
+            return
+        yield from self._in_call(call, code, code.finish(arguments))
+        part = Call(call.id, RUN_CODE.name, arguments, call.extra)
+        yield self._add(part, BlockClosed(Place(0)))
+
+    def _direct_part(self, call: CallOpened, member: Ready | Refused, written: str) -> Call:
+        if isinstance(member, Refused):
+            return Call(call.id, identifier(member.name), _object_or_empty(written), call.extra)
+        return Call(call.id, self._scope.offered.alias(member.tool), member.arguments, call.extra)
+
+    def _add(self, call: Call, piece: BlockClosed | Direct | Contradiction) -> Item:
+        self._parts.append(call)
+        return Item(piece, partial(self._up_to, len(self._parts)), call.id)
+
+
+def _code_part(call: CallOpened, code: CodeCall, offset: int | None) -> Call:
+    return Call(call.id, RUN_CODE.name, code.arguments(offset), call.extra)
+
+
+def _object_or_empty(text: str) -> dict[str, Any]:
+    """Providers reject a history with broken arguments."""
+    from pydantic_core import from_json
+
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):
+        return {}
+    return value if isinstance(value, dict) else {}

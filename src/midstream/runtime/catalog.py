@@ -1,0 +1,47 @@
+"""Which of an agent's tools the prompt lists, and the searches that find the rest."""
+
+import builtins
+from collections.abc import Collection, Sequence
+
+from midstream.runtime.builtins import FINAL_ANSWER, RUN_CODE, UPDATE_PLAN
+from midstream.runtime.context import RoleTool
+from midstream.runtime.dispatch import Dispatcher
+from midstream.search.functions import DocSearch, Search, ToolSearch, unlisted_by
+from midstream.search.index import Entry
+from midstream.tools.tool import Tool
+from midstream.tools.toolbox import hidden_by
+from midstream.tools.toolset import ToolSet
+
+
+class Offer:
+    """`actions` are those of `tools` that belong to the agent's world."""
+
+    def __init__(
+        self,
+        tools: Sequence[Tool],
+        actions: Collection[Tool],
+        most_listed: int,
+        docs: Sequence[Entry],
+    ) -> None:
+        own = ToolSet(tools, reserved=(FINAL_ANSWER, RUN_CODE.name))
+        taken = {*map(own.alias, own)}
+        hidden = hidden_by(tools) & taken
+        self.searches: list[Search] = [DocSearch(docs, taken)] if docs else []
+        self.dispatchers: list[Tool] = []
+        """One if tools are found by search, for native calls to reach them through."""
+        plain = [t for t in own if not (own.alias(t) in hidden or t in actions or _is_spoken_of(t))]
+        if len(plain) > most_listed:
+            # A model must know of a tool that takes the place of Python's `sum` or `open`.
+            search = ToolSearch(
+                own, [t for t in plain if own.alias(t) not in vars(builtins)], taken
+            )
+            self.searches.append(search)
+            self.dispatchers.append(Dispatcher(search.name, taken))
+        self.tools = ToolSet([*own, *self.searches]) if self.searches else own
+        self.unlisted = hidden | unlisted_by(self.searches)
+        self.listed = [tool for tool in self.tools if self.tools.alias(tool) not in self.unlisted]
+
+
+def _is_spoken_of(tool: Tool) -> bool:
+    """A planner's prompt needs these, whatever the task."""
+    return tool is UPDATE_PLAN or isinstance(tool, RoleTool)

@@ -1,0 +1,66 @@
+"""Builds the system prompt from the text files in `prompts/`."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+from midstream.kernel.languages import runs_javascript
+from midstream.runtime.context import Scope
+from midstream.search.functions import DocSearch, ToolSearch
+from midstream.tools.tool import Tool
+from midstream.tools.toolset import ToolSet
+
+_VARIABLES_LISTED = 60
+
+
+@cache
+def template(name: str) -> str:
+    return (files("midstream") / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
+
+
+def system_prompt(
+    scope: Scope, tools: Sequence[Tool], typed_answer: Tool | None, instructions: str
+) -> str:
+    """`tools` are those to spell out as functions; native ones are offered as specs instead."""
+    if scope.kernel is None:
+        sections = [template("tools_only")]
+    elif scope.protocol == "native":
+        sections = [template("native")]
+    elif scope.world:
+        sections = [template("acting").format(stubs=_stubs(scope.callable, tools))]
+    else:
+        own = [tool for tool in tools if not isinstance(tool, DocSearch)]
+        sections = [template("fence"), _examples(scope.callable, own)]
+        sections += [template("docs").format(name=t.name) for t in tools if t not in own]
+    if scope.world:
+        sections.append(scope.world.env.instructions)
+    if typed_answer:
+        stub = scope.callable.stub(typed_answer).removeprefix("def ")
+        sections.append(template("typed_answer").format(stub=stub))
+    # A launcher's world is its own, and may have no Deno.
+    has_deno = scope.kernel and scope.kernel.backend != "launcher" and runs_javascript()
+    if has_deno and not scope.world:
+        sections[0] += f"\n{template('javascript')}"
+    return "\n\n".join(filter(None, [*sections, instructions])).strip()
+
+
+def _examples(known: ToolSet, tools: Sequence[Tool]) -> str:
+    """A small model copies what it sees: a file read instead of a call, or a `def` of the tool."""
+    if not tools:
+        return template("examples")
+    shown = next((tool for tool in tools if tool.read_only), tools[0])
+    text = template("functions").format(stubs=_stubs(known, tools), name=known.alias(shown))
+    # Without its closing call, or the search is called for data, and not a tool that was found.
+    return text.rpartition("\n\n")[0] if isinstance(shown, ToolSearch) else text
+
+
+def _stubs(known: ToolSet, tools: Sequence[Tool]) -> str:
+    return "\n".join(known.stub(tool).removeprefix("def ") for tool in tools)
+
+
+def describe_variables(variables: dict[str, str]) -> str:
+    newest = list(variables.items())[-_VARIABLES_LISTED:]
+    lines = [f"{name}: {shape}" for name, shape in newest]
+    if hidden := len(variables) - len(newest):
+        lines.append(f"and {hidden} more, which dir() lists")
+    return "\n".join(lines) or "(none)"

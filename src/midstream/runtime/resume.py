@@ -1,0 +1,123 @@
+"""Rebuilds a conversation from its log, and tells the model what was lost. Nothing is run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from midstream.events import (
+    CallEnded,
+    CallStarted,
+    Event,
+    FileEdited,
+    HistoryCompacted,
+    MessageAdded,
+    Notice,
+    StatementEnded,
+    StatementQueued,
+    StatementStarted,
+    TaskEnded,
+    TaskStarted,
+)
+from midstream.kernel.protocol import Kernel
+from midstream.messages import Call, CallResult, Message, Part, Text, Usage
+from midstream.runtime.agent_run import Actor
+from midstream.runtime.feedback import clip, join, signature
+from midstream.store.log import Journal
+
+_UNKNOWN = "outcome unknown"
+
+
+@dataclass
+class Past:
+    messages: list[Message] = field(default_factory=list)
+    mid_task: bool = False
+    """Whether the host died during a task."""
+    time: float = 0
+    """That of the last event."""
+    last_statement: int = 0
+    """The sequence number at which a statement last started."""
+    untold: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """What was done after the last feedback: by id, the deed and how it ended."""
+    _sources: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def unknown(self) -> list[str]:
+        return [deed for deed, status in self.untold.values() if status == _UNKNOWN]
+
+    def read(self, events: Iterable[tuple[int, Event]]) -> "Past":
+        for number, event in events:
+            self.time = event.time
+            if isinstance(event, StatementStarted):
+                self.last_statement = number
+            self._note_deed(str(number), event)
+            if not event.roles:
+                self._note_history(event)
+        return self
+
+    def notice(self, variables: str) -> Message | None:
+        """The turn that makes the history valid and true again."""
+        last = self.messages[-1].parts if self.messages else ()
+        parts: list[Part] = [
+            CallResult(call.id, "Its result was lost. See below for what ran.", failed=True)
+            for call in last
+            if isinstance(call, Call)
+        ]
+        deeds = [f"- {deed}: {status}" for deed, status in self.untold.values()]
+        text = join(
+            "The program was killed during the last task." if self.mid_task else "",
+            "In its last step:" if deeds else "",
+            clip("\n".join(deeds), 8_000),
+            "Check before you repeat anything whose outcome is unknown." if self.unknown else "",
+            variables,
+        )
+        if text:
+            parts.append(Text(text))
+        return Message("user", tuple(parts)) if parts else None
+
+    def _note_history(self, event: Event) -> None:
+        match event:
+            case MessageAdded(message):
+                self.messages.append(message)
+                if message.role == "user":
+                    self.untold.clear()
+                    self._sources.clear()
+            case HistoryCompacted(messages):
+                self.messages = list(messages)
+            case TaskStarted() | TaskEnded():
+                self.mid_task = isinstance(event, TaskStarted)
+
+    def _note_deed(self, number: str, event: Event) -> None:
+        match event:
+            case StatementQueued():
+                self._sources[event.id] = clip(event.source.strip(), 400)
+            case StatementStarted(id):
+                self.untold[id] = f"the statement `{self._sources.get(id, '')}`", _UNKNOWN
+            case CallStarted(id, tool, arguments, read_only=False):
+                self.untold[id] = f"the call {signature(tool, arguments)}", _UNKNOWN
+            case StatementEnded(id, status) | CallEnded(id, status) if id in self.untold:
+                self.untold[id] = self.untold[id][0], _UNKNOWN if status == "cancelled" else status
+            case FileEdited(path):
+                self.untold[number] = f"an edit of {path}", "done"
+
+
+async def restore(past: Past, journal: Journal, kernel: Kernel | None, actor: Actor) -> None:
+    """Load the saved variables, and say how things stand."""
+    for deed in past.unknown:
+        actor.emit(Notice(f"The program was killed during {deed}: {_UNKNOWN}.", "warning"))
+    variables = await _load(past, journal, kernel) if kernel and past.last_statement else ""
+    if notice := past.notice(variables):
+        actor.history.add(notice)
+    if past.mid_task:
+        journal.append(TaskEnded("failed", None, Usage(), "It was killed.", time=past.time))
+
+
+async def _load(past: Past, journal: Journal, kernel: Kernel) -> str:
+    saved = journal.variables()
+    lost = saved.lost | await kernel.load(saved.data) if saved else {}
+    kept = ", ".join(await kernel.variables())
+    stale = saved is None or saved.sequence < past.last_statement
+    return join(
+        "The kernel was restarted.",
+        f"These variables were restored: {kept}." if kept else "No variables were restored.",
+        "What the latest statements did to variables was not saved." if stale else "",
+        *(f"{name} could not be kept: {reason}" for name, reason in lost.items()),
+    )

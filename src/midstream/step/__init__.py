@@ -1,1 +1,0 @@
-"""One model reply, and what it sets off."""
