@@ -13,7 +13,7 @@ import pytest
 from pydantic import BaseModel
 
 from midstream import events as e
-from midstream.errors import MidstreamError
+from midstream.errors import ConversationBusy, MidstreamError
 from midstream.messages import Call, Image, Message, Text, Usage
 from midstream.store import database, migrations
 from midstream.store.log import Log
@@ -21,7 +21,7 @@ from midstream.store.log import Log
 KEY = "sk-test-4f9a1c77e2b04d6a"
 PRELUDE = """
 import os, resource, signal, sys
-from midstream.errors import MidstreamError
+from midstream.errors import ConversationBusy, MidstreamError
 from midstream.events import *
 from midstream.messages import *
 from midstream.store.log import Log
@@ -106,7 +106,7 @@ def test_variables_and_deleting(tmp_path, private_home):
         journal.append(e.Notice("later"))
     with closing(Log().open(journal.id)) as again:
         assert again.variables() == (b"\nwalrus\xff", {"f": "an open file"}, 1)
-        with pytest.raises(MidstreamError, match="open elsewhere"):
+        with pytest.raises(ConversationBusy, match="open elsewhere"):
             Log().delete(journal.id)
     assert [path for path in private_home.iterdir() if path.stat().st_mode & 0o077] == []
     Log().delete(journal.id)
@@ -138,7 +138,7 @@ def test_one_writer_at_a_time_until_it_is_killed():
         while len(logged(id)) < 2:  # Streamed text is committed with nothing to prompt it.
             time.sleep(0.02)
         assert Log().summary(id).status == "running"
-        with pytest.raises(MidstreamError, match="open elsewhere"):
+        with pytest.raises(ConversationBusy, match="open elsewhere"):
             Log().open(id)
         writer.kill()
     assert Log().summary(id).status == "interrupted"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from midstream.errors import MidstreamError
+from midstream.errors import ConversationBusy, MidstreamError
 from midstream.events import Event, Status
 from midstream.messages import Usage
 from midstream.store import ids
@@ -223,7 +223,7 @@ class Log:
             # A listing may hold the lock for a moment.
             if lock := try_lock(self._lock_path(id), seconds=0.1):
                 return lock
-        raise MidstreamError(f"Conversation {id} is open elsewhere. Close it there first.")
+        raise ConversationBusy(f"Conversation {id} is open elsewhere. Close it there first.")
 
 
 def open_log(store: str | None = None) -> Log:
