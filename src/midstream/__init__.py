@@ -8,13 +8,36 @@ if TYPE_CHECKING:
     from midstream.errors import MidstreamError
     from midstream.kernel.sandbox import Sandbox
     from midstream.limits import Limits
+    from midstream.runtime.conversation import Conversation
+    from midstream.runtime.result import Result, TaskFailed
+    from midstream.runtime.settings import TEMPORARY
+    from midstream.tools.approval import LATER
     from midstream.tools.context import Abort, Context
     from midstream.tools.tool import Tool, tool
 
-__all__ = ["Abort", "Agent", "Context", "Limits", "MidstreamError", "Sandbox", "Tool", "tool"]
+__all__ = [
+    "LATER",
+    "TEMPORARY",
+    "Abort",
+    "Agent",
+    "Context",
+    "Conversation",
+    "Limits",
+    "MidstreamError",
+    "Result",
+    "Sandbox",
+    "TaskFailed",
+    "Tool",
+    "tool",
+]
 
 # Imported on first use, so that `midstream --help` need not load the runtime.
 _HOMES = {
+    "LATER": "tools.approval",
+    "TEMPORARY": "runtime.settings",
+    "Conversation": "runtime.conversation",
+    "Result": "runtime.result",
+    "TaskFailed": "runtime.result",
     "Abort": "tools.context",
     "Agent": "agent",
     "Context": "tools.context",

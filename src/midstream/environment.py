@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from midstream.errors import MidstreamError
 from midstream.messages import Image
 from midstream.tools.tool import Tool
 
@@ -89,6 +90,18 @@ class Environment(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Release whatever `reset` started."""
+
+
+async def start_episode(env: Environment, seed: int | None) -> str:
+    """Reset the environment, and return its goal. Any fault is raised as `MidstreamError`."""
+    try:
+        return await env.reset(seed) or ""
+    except MidstreamError:
+        raise
+    except Exception as error:
+        raise MidstreamError(
+            f"The environment {env.name} could not start. {type(error).__name__}: {error}"
+        ) from error
 
 
 def _literal_calls(code: str) -> set[str]:

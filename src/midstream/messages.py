@@ -1,6 +1,6 @@
 """History, in a form that belongs to no provider."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 
@@ -66,6 +66,14 @@ class Message:
     def text(self) -> str:
         """The text parts and call results, joined."""
         return "\n".join(part.text for part in self.parts if isinstance(part, Text | CallResult))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The message as JSON values. `history=` takes it back."""
+        parts = [asdict(part) for part in self.parts]
+        for part in parts:
+            if "images" in part:
+                part["images"] = list(part["images"])
+        return {"role": self.role, "parts": parts}
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from midstream.events import OutputWritten
 
 
 class Clock:
-    """What `Timer` uses of an event loop. Its time passes only when a test says so."""
+    """What `Deadline` uses of an event loop. Its time passes only when a test says so."""
 
     def __init__(self):
         self._now, self._alarms = 0, {}
@@ -41,7 +41,7 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     stand_in = SimpleNamespace(get_running_loop=lambda: clock)
-    monkeypatch.setattr("midstream.runtime.timer.asyncio", stand_in)
+    monkeypatch.setattr("midstream.deadline.asyncio", stand_in)
     return clock
 
 

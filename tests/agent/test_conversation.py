@@ -14,7 +14,6 @@ from midstream import Agent, Limits, MidstreamError, Sandbox, Tool, tool
 from midstream import events as e
 from midstream.messages import Usage
 from midstream.models import ModelError, ScriptedModel
-from midstream.store.database import Database
 from tests.support.agents import call, python, run
 
 SPIN = "x = 1\nwhile True:\n    pass\nopen('late', 'w')"
@@ -80,7 +79,8 @@ async def test_a_cut_while_the_model_writes_keeps_what_it_wrote(tmp_path):
 
 async def test_a_cut_before_the_first_token(tmp_path):
     ran = await run(tmp_path, [never], on_event=cut_at(e.StepStarted))
-    assert ran.result.status == "cut" and len(ran.history) == 1
+    assert ran.result.status == "cut"
+    assert "stopped before you replied" in ran.history[1].text
 
 
 async def test_a_cut_call_is_reported_as_unknown(tmp_path):
@@ -339,7 +339,7 @@ async def test_a_conversation_that_is_not_open_cannot_be_marked(tmp_path):
 
 
 async def test_a_step_is_committed_while_the_model_thinks(tmp_path, private_home, monkeypatch):
-    monkeypatch.setattr(Database, "_commit_late", lambda database: None)
+    monkeypatch.setattr("midstream.store.journal.LONGEST_DELAY", 3600)
 
     async def until_it_is_stored():
         with closing(sqlite3.connect(private_home / "log.db")) as reader:
@@ -357,4 +357,4 @@ async def test_it_runs_on_a_loop_that_starts_tasks_eagerly_as_textuals_does(tmp_
     async with agent.conversation() as chat:
         assert (await drain(chat.execute("x = 1\nx")))[-1].answer == "Output:\n1"
         events = await drain(chat.send("Add one."))
-    assert chat.result.answer == 2 and isinstance(events[2], e.StepStarted)
+    assert chat.result.answer == 2 and isinstance(events[3], e.StepStarted)

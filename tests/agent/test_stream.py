@@ -52,7 +52,7 @@ async def test_what_arrives_together_is_joined_by_kind_and_keeps_its_order():
     thoughts, texts = [Thinking("a"), Thinking("b")], [Text("e", one), Text("f", one)]
     call = [opened, CallGrew("{"), CallGrew("}"), closed]
     model, got = Playing(*thoughts, "c", "d", *texts, Text("g", two), *call), []
-    await stream.Stream(model, None, 1000, got.append, lambda _: None).done
+    await stream.ReplyStream(model, None, 1000, got.append, lambda _: None).read()
     joined = [Thinking("ab"), "cd", Text("ef", one), Text("g", two)]
     assert got == [*joined, opened, CallGrew("{}"), closed]
 
@@ -62,7 +62,9 @@ async def test_text_does_not_wait_for_the_rest_of_its_line(monkeypatch, crowd, h
     monkeypatch.setattr(stream, "_CROWD", crowd)
     monkeypatch.setattr(stream, "_HOLD_SECONDS", hold)
     shown = asyncio.Event()
-    await stream.Stream(Playing("a", shown), None, 9, lambda _: shown.set(), lambda _: None).done
+    await stream.ReplyStream(
+        Playing("a", shown), None, 9, lambda _: shown.set(), lambda _: None
+    ).read()
 
 
 async def test_in_a_crowd_a_statement_starts_at_its_newline(tmp_path, monkeypatch):

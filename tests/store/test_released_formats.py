@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from midstream import Agent
+from midstream import Agent, Limits, Sandbox
+from midstream.evals.setups import Setup, digest
 from midstream.models import ScriptedModel
 from midstream.store.log import Log
 from tests.support.agents import python
@@ -68,3 +69,9 @@ async def test_a_conversation_resumes_with_its_history_and_variables(workspace):
 def test_its_edit_is_undone(workspace):
     assert midstream(workspace, "undo").stdout == "Restored notes.txt\n"
     assert (workspace / "notes.txt").read_text() == "old\n"
+
+
+def test_an_evaluation_of_the_first_release_still_has_the_same_settings():
+    sandbox, limits = Sandbox(packages="pandas"), Limits(steps=5)
+    setup = Setup(lambda: Agent(ScriptedModel(), sandbox=sandbox, limits=limits))
+    assert digest(setup.fingerprint()) == "19e73833ce84dd19"

@@ -5,8 +5,7 @@ import inspect
 import json
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from copy import copy
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -19,10 +18,17 @@ from midstream.kernel.jupyter import connection_file
 from midstream.kernel.sandbox import Sandbox
 from midstream.kernel.sandbox.paths import real, within
 from midstream.kernel.sandbox.policy import make_policy
+from midstream.limits import Limits
 from midstream.runtime.settings import walk_agents, with_skills_readable
 from midstream.search.folders import read_folder
 from midstream.tools.introspection import innermost
 from midstream.tools.tool import Tool
+
+_FORMAT_1 = {
+    *("steps", "timeout", "seconds", "tokens", "cost", "reply_tokens", "context_tokens"),
+    *("output_chars", "listed_tools", "tool_result_mb", "memory_mb", "processes", "depth"),
+    *("read", "write", "network", "python", "packages", "backend", "launcher", "unconfined"),
+}
 
 
 @dataclass
@@ -40,15 +46,16 @@ class Setup:
 
     def agent_for(self, task: Task, workspace: Path) -> Agent:
         """A copy in that workspace. Roles that shared the agent's world share the task's."""
-        copies: dict[Any, Agent] = {each: copy(each) for each in walk_agents(self.agent)}
-        root = copies[self.agent]
+        root = self.agent
         env = partial(load_env, task.env, **self.env_options) if task.env else root.env
-        for each in copies.values():
+        copies = {
+            each: each.replace(env=env if each.env and each.env is root.env else each.env)
+            for each in walk_agents(root)
+        }
+        copies[root] = root.replace(env=env, workspace=workspace)
+        for each in copies.values():  # Roles may call each other, so these are linked afterwards.
             each.tools = [copies.get(member, member) for member in each.tools]
-            if each is root or (each.env is not None and each.env is self.agent.env):
-                each.env = env
-        root.workspace = workspace
-        return root
+        return copies[root]
 
     def fingerprint(self) -> dict[str, str]:
         """A digest of each part that bears on results. Settings may hold keys, so none is kept."""
@@ -95,14 +102,22 @@ def _parts(agent: Agent) -> dict[str, Any]:
     model = agent.model
     named = ("instructions", "protocol", "code", "kernel", "ask", "output", "sandbox")
     docs = [read_folder(d, d, lambda _: None) if isinstance(d, Path) else d for d in agent.docs]
-    optional = {"docs": docs, "embeddings": agent.embeddings, "model options": _options(model)}
+    optional: dict[str, Any] = {
+        "docs": docs,
+        "embeddings": agent.embeddings,
+        "model options": _options(model),
+    }
+    optional |= {"read_only": agent.read_only, "check": _source(agent.check)}
+    optional |= {"around_call": _source(agent.around_call)}
     return {
         "model": getattr(model, "name", type(model).__name__),
         "model settings": [
             getattr(model, n, None) for n in ("_base_url", "_settings", "_max_tokens")
         ],
         **{name: getattr(agent, name) for name in named},
-        "limits": asdict(agent.limits),
+        "instructions": _source(agent.instructions),
+        "sandbox": agent.sandbox and _described(agent.sandbox),
+        "limits": _values(agent.limits),
         "tools": [_tool(each) if isinstance(each, Tool) else each.name for each in agent.tools],
         "toolbox": _content(agent.toolbox),
         "skills": _content(agent.skills),
@@ -119,12 +134,27 @@ def _options(model: object) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value}
 
 
-def _tool(tool: Tool) -> list[Any]:
+def _values(settings: Limits | Sandbox) -> dict[str, Any]:
+    """A setting that came after format 1 counts only once it is changed, so old results resume."""
+    values = {each.name: getattr(settings, each.name) for each in fields(settings) if each.repr}
+    usual = type(settings)()
+    return {k: v for k, v in values.items() if k in _FORMAT_1 or v != getattr(usual, k)}
+
+
+def _described(sandbox: Sandbox) -> str:
+    return f"Sandbox({', '.join(f'{name}={value!r}' for name, value in _values(sandbox).items())})"
+
+
+def _source(function: Any) -> Any:
+    """A function's code. Anything else stands for itself."""
     try:
-        source = inspect.getsource(innermost(tool.function))
+        return inspect.getsource(innermost(function)) if callable(function) else function
     except (OSError, TypeError):
-        source = ""
-    return [tool.name, tool.description, tool.read_only, bool(tool.approve), source]
+        return ""
+
+
+def _tool(tool: Tool) -> list[Any]:
+    return [tool.name, tool.description, tool.read_only, bool(tool.approve), _source(tool.function)]
 
 
 def _env(env: Any) -> Any:

@@ -1,7 +1,6 @@
 """BAGEL's round trip: label a trajectory, carry the label out afresh, and judge the pair."""
 
 import re
-from copy import copy
 from pathlib import Path
 
 from midstream import events as e
@@ -25,8 +24,8 @@ class Bagel:
     def __init__(
         self, agent: Agent, model: Model, env: Environment, skills: Path, rounds: int
     ) -> None:
-        self._agent, self._model, self._skills, self._rounds = copy(agent), model, skills, rounds
-        self._agent.env, self._agent.model, self._env = env, model, env
+        self._agent = agent.replace(env=env, model=model)
+        self._model, self._env, self._skills, self._rounds = model, env, skills, rounds
         self._known = Skills(skills, lambda warning: None)
 
     async def advance(self, episode: Episode) -> None:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from midstream.environment import Choice, Environment, Observation
+from midstream.environment import Choice, Environment, Observation, start_episode
 from midstream.events import ApprovalRequested
 from midstream.explore.trails import element
-from midstream.runtime.environment import start_episode
 from midstream.tools.approval import Approve, ask, matches
 from midstream.tools.executor import CallRecord, Denied, ToolExecutor
 from midstream.tools.tool import Tool

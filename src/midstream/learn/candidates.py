@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass, field, replace
 from glob import escape
 from typing import Any, Literal
@@ -75,9 +74,8 @@ async def sample(
     offered = learned if mode == "import" else ()
     initial_files = {each.file.name: each.file.text for each in initial}
     with folder_with(task.files) as workspace, folder_with(initial_files) as toolbox:
-        alone = copy(agent)
-        alone.workspace, alone.toolbox, alone.log = workspace, toolbox, False
-        alone.sandbox = _writing_nowhere_else(agent.sandbox or Sandbox())
+        sandbox = _writing_nowhere_else(agent.sandbox or Sandbox())
+        alone = agent.replace(workspace=workspace, toolbox=toolbox, log=False, sandbox=sandbox)
         async with alone.conversation(approve=lambda _: _REFUSAL, on_event=follow) as chat:
             _refuse_effects(chat, warn)
             await _load(chat, offered)

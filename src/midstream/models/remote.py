@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -56,6 +57,8 @@ class RemoteModel:
             raise ModelError(f"Settings go into the request, so must be JSON: {error}.") from None
         self._provider, self._model = provider, model
         self._base_url, self._client = base_url, client
+        self.base_url = re.sub(r"(?<=//)[^/]*@|\?.*", "", base_url or "")
+        """The address that was given, without any credentials in it."""
         self._max_tokens = settings.pop("max_tokens", None)
         self._settings = settings
         self._patience = self._options.stall_timeout or provider.stall_timeout

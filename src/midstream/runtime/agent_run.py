@@ -1,272 +1,328 @@
-"""An agent at work: its tools bound to a kernel, its history, and the roles that it calls."""
+"""An agent at work in a conversation: its tools bound to a kernel, its history and its tasks."""
 
-import asyncio
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from midstream.cancellation import run_to_end
 from midstream.errors import MidstreamError
-from midstream.events import Event, Notice, TaskEnded, TaskStarted
-from midstream.kernel.jupyter import connection_file, is_jupyter
+from midstream.events import CallStarted, Event, Notice, TaskStarted
 from midstream.kernel.protocol import Binding
-from midstream.kernel.tasks import start_soon
-from midstream.messages import Image, Message
+from midstream.messages import Message
 from midstream.models.protocol import Model
-from midstream.runtime.answers import as_json
-from midstream.runtime.briefing import Briefing
-from midstream.runtime.budget import Budget
-from midstream.runtime.builtins import EDIT_FILE, FINAL_ANSWER, RUN_CODE, final_answer_tool
-from midstream.runtime.catalog import Offer
-from midstream.runtime.context import Memory, ProtocolName, RoleTool, Scope, caller
-from midstream.runtime.environment import World
+from midstream.reply.pieces import Language
+from midstream.runtime.answers import AnswerChecker
+from midstream.runtime.builtins import (
+    EDIT_FILE,
+    FINAL_ANSWER,
+    RUN_CODE,
+    UPDATE_PLAN,
+    final_answer_tool,
+)
+from midstream.runtime.catalog import ToolCatalog
+from midstream.runtime.compaction import compact, output_chars
+from midstream.runtime.context import StepContext
+from midstream.runtime.environment import EnvironmentExtension
+from midstream.runtime.extension import Extension
 from midstream.runtime.history import History
-from midstream.runtime.kernels import Place
-from midstream.runtime.loop import Loop
+from midstream.runtime.kernels import KernelHandle
+from midstream.runtime.loop import AgentLoop
 from midstream.runtime.prompt import describe_variables, system_prompt
-from midstream.runtime.result import Result
-from midstream.runtime.settings import needs_own_kernel, roles
-from midstream.runtime.view import View
-from midstream.search.docs import read_docs
-from midstream.search.index import Entry
-from midstream.search.skills import Skills
-from midstream.tools.approval import Approve, ask
+from midstream.runtime.resources import SharedResources
+from midstream.runtime.settings import AgentSettings, AroundCall, ToolCall, roles
+from midstream.runtime.subagents import RoleError, kernel_for, role_tool
+from midstream.runtime.task import Task
+from midstream.runtime.user_code import code_step, feedback_on
+from midstream.text import describe
+from midstream.tools.approval import matches
+from midstream.tools.context import Context, with_context
+from midstream.tools.executor import CallRecord, ToolExecutor, UntimedTool, current_call
+from midstream.tools.invoke import check
 from midstream.tools.names import identifiers
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import Function, usable
 from midstream.tools.toolset import ToolSet
 
-if TYPE_CHECKING:
-    from midstream.agent import Agent
 
-_ROLE_PARAMETERS = {
-    "type": "object",
-    "properties": {"task": {"type": "string"}},
-    "required": ["task"],
-    "additionalProperties": False,
-}
+class AgentRun:
+    """The state of one agent. The conversation's own lasts; a role's lasts for one call.
 
+    Await `prepare` before anything else.
+    """
 
-class RoleError(Exception):
-    """A role ended without an answer."""
-
-
-@dataclass
-class Commons:
-    """What the agent and all of its roles share."""
-
-    emit: Callable[[Event], None]
-    approve: Approve | None
-    ask: list[str]
-    before_effects: Callable[[], Coroutine[Any, Any, None]]
-    mcp_tools: Mapping["Agent", Sequence[Tool]]
-    toolboxes: Mapping["Agent", Sequence[Function]]
-    worlds: Mapping["Agent", World]
-    skills: Mapping["Agent", Skills]
-    docs: dict["Agent", Sequence[Entry]] = field(default_factory=dict)
-
-    async def read_docs(self, agent: "Agent", place: Place) -> None:
-        if agent.docs and agent not in self.docs:
-            start = partial(place.start, self.emit)
-            self.docs[agent] = await read_docs(agent.docs, place.workspace, start, self.emit)
-
-
-class Actor:
     def __init__(
         self,
-        agent: "Agent",
+        agent: AgentSettings,
         model: Model,
-        place: Place,
-        commons: Commons,
+        handle: KernelHandle,
+        shared: SharedResources,
         messages: Sequence[Message] = (),
-        called_by: tuple["Actor", str] | None = None,
+        called_by: "tuple[AgentRun, str | None] | None" = None,
     ) -> None:
-        self.model = model
-        self.budget: Budget | None = None
-        """That of the task in hand."""
-        self._agent, self._place, self._commons = agent, place, commons
-        self._caller: Actor | None = called_by[0] if called_by else None
-        self._call_id = called_by[1] if called_by else None
-        self._roles: tuple[str, ...] = (*self._caller._roles, agent.name) if self._caller else ()
-        self._depth: int = agent.limits.depth
-        if self._caller:
-            self._depth = min(self._depth, self._caller._depth - 1)
-        self._ask: tuple[str, ...] = (*self._caller._ask, *agent.ask) if self._caller else ()
+        self.agent, self.model, self.handle, self.shared = agent, model, handle, shared
+        callers, self._call_id = (called_by[0]._chain, called_by[1]) if called_by else ((), None)
+        self._chain: tuple[AgentRun, ...] = (*callers, self)
+        """The conversation's agent, and each role down to this one."""
+        self._roles = tuple(each.agent.name for each in self._chain[1:])
+        self._task: Task | None = None
         self._final_answer = final_answer_tool(agent.output)
-        self._typed = None if agent.output is None else self._final_answer
-        self.world = commons.worlds.get(agent)
+        self._request = Context(shared.deps, conversation=shared.id)
+        self.history = History(self.emit, messages)
+        self._extension = Extension()
+        if session := shared.environments.get(agent):
+            joins = any(shared.environments.get(each.agent) is session for each in callers)
+            typed = agent.output is not None
+            self._extension = EnvironmentExtension(session, joins=joins, typed=typed)
 
-        self._offer = offer = self._make_offer()
-        self.tools = offer.tools
-        self.scope = self._make_scope()
-        native = self.scope.protocol == "native"
-        # A text answer is better written as a reply, which streams.
-        unoffered = offer.unlisted if self._typed else {*offer.unlisted, FINAL_ANSWER}
-        self.history = History(
-            system_prompt(self.scope, offer.listed, self._typed, agent.instructions),
-            self.scope.offered.specs(without=unoffered) if native else (),
-            self.emit,
-            messages,
-        )
-        self._briefing = Briefing(
-            self.history, self.world, commons.skills.get(agent), offer, native
-        )
-
-    async def get_ready(self) -> None:
-        for search in self._offer.searches:
-            await search.get_ready(self._agent.embeddings, lambda text: self.emit(Notice(text)))
+    async def prepare(self) -> None:
+        """Gather the tools. Call it again after changing `model`, which may bring its own."""
+        await self._extension.prepare()
+        await self.shared.read_docs(self.agent, self.handle)
+        self.catalog = catalog = self._make_catalog()
+        for search in catalog.searches:
+            await search.get_ready(self.agent.embeddings, lambda text: self.emit(Notice(text)))
+        ours: list[Tool] = [RUN_CODE, EDIT_FILE] if self.agent.code else []
+        coding = [tool for tool in ours if not catalog.tools.get(tool.name)]
+        self._callable = ToolSet([*catalog.tools, self._final_answer])
+        self._offered = ToolSet([*coding, *catalog.tools, *catalog.dispatchers, self._final_answer])
+        self._bindings = [_binding(tool, self._callable) for tool in self._callable]
 
     def emit(self, event: Event) -> None:
-        if self._caller:
-            event = replace(event, roles=self._roles, parent=self._call_id)
-        self._commons.emit(event)
+        self.shared.bus.emit(self._attributed(event))
 
-    def begin(self, task: str, images: Sequence[Image] = (), context: str = "") -> Loop:
-        """Take on a task, which can be cut from now on."""
-        scope, world, view = self.fresh_scope(), self.world, None
-        if world:
-            joins = self._caller is not None and self._caller._is_in(world)
-            view = View(world, scope, self.history, judges=not joins)
-            task = task if joins else self._briefing.with_goal(task, world)
-        if not task.strip() and not self._caller:
+    async def start(self, task: Task) -> AgentLoop:
+        """Announce a task for the model. Returns its loop, to run once the history has the task."""
+        await self._extension.prepare()
+        task.text = self._extension.before_task(task.text, self.history)
+        if not task.text.strip() and not self._roles:
             raise MidstreamError("The task is empty. Say what to do, as text.")
-        above = self._caller.budget if self._caller else None
-        loop = Loop(task, scope, self.model, self.history, self._briefing, self._typed, above, view)
-        self.budget = loop.budget
-        self.emit(TaskStarted(task, getattr(self.model, "name", type(self.model).__name__)))
-        self.history.tell(self._briefing.before(task) + context, images)
-        return loop
+        name = getattr(self.model, "name", type(self.model).__name__)
+        await self._announce(
+            task, TaskStarted(task.text, name, getattr(self.model, "base_url", ""))
+        )
+        answers = AnswerChecker(self.agent, self._final_answer, self._request, task.token)
+        context = self.step_context(task, answers)
+        self._set_prompt(context, await self._instructions())
+        return AgentLoop(
+            task=task,
+            context=context,
+            model=self.model,
+            history=self.history,
+            catalog=self.catalog,
+            answers=answers,
+            extension=self._extension,
+            news=[] if self._roles else self.shared.news,
+        )
 
-    def end(self, result: Result) -> None:
-        self.emit(TaskEnded(result.status, as_json(result.answer), result.usage, result.detail))
+    async def run_task(self, task: Task, postscript: str = "") -> None:
+        """Have the model do a task. `postscript` follows it in the message, for the model only."""
+        loop = await self.start(task)
+        while loop.news:
+            self.history.tell(loop.news.pop(0))
+        self.history.tell(self._brief(task.text) + postscript, task.images)
+        await loop.run()
 
-    def with_model(self, model: Model) -> "Actor":
-        """A successor, whose prompt and protocol suit that model."""
-        actor = Actor(self._agent, model, self._place, self._commons, self.history.messages)
-        actor._briefing.take_over(self._briefing)
-        return actor
+    async def run_code(self, task: Task, language: Language, *, remember: bool) -> None:
+        """Run a person's code. The answer is the model's feedback, or `final_answer`'s value."""
+        if not self.agent.code:
+            raise MidstreamError("This agent runs no code, as it was made with code=False.")
+        await self._extension.prepare()
+        await self._announce(task, TaskStarted(task.text, model=""))
+        step = await code_step(self.step_context(task), task.text, language).run(0)
+        told = feedback_on(step)
+        if remember:
+            code = f"```{language}\n{task.text.rstrip()}\n```"
+            self.history.tell(f"I ran this myself:\n{code}\n{told.text}")
+        if step.ending == "waiting":
+            task.stop("waiting", "It waits for an approval.")
+        task.stop("failed" if told.failed else "answered", told.text * told.failed)
+        answer = step.answer if step.ending == "answer" else told.text
+        task.token.reason = replace(task.ending, answer=answer)
 
-    def fresh_scope(self) -> Scope:
-        return replace(self.scope, memory=Memory())
+    def answer_from_log(self, logged: Any) -> Any:
+        """A logged answer, as the `output` type again."""
+        if logged is None or self.agent.output is None:
+            return logged
+        return check(self._final_answer, {"value": logged}).values["value"]
 
-    def _is_in(self, world: World) -> bool:
-        return self.world is world or (self._caller is not None and self._caller._is_in(world))
+    async def compact(self, task: Task) -> None:
+        parts = self.history, self.catalog, self.model, self.step_context(task)
+        await compact(task.text, *parts, task.budget, overflowed=False)
 
-    def _warn(self, text: str) -> None:
-        self.emit(Notice(text, "warning"))
+    def step_context(self, task: Task, answers: AnswerChecker | None = None) -> StepContext:
+        agent, self._task = self.agent, task
+        answers = answers or AnswerChecker(agent, self._final_answer, self._request, task.token)
+        return StepContext(
+            protocol="native" if self._is_native else "fence",
+            callable=self._callable,
+            offered=self._offered,
+            bindings=self._bindings,
+            limits=agent.limits,
+            output_chars=output_chars(self.model, agent.limits),
+            workspace=self.handle.workspace,
+            read_only=self.handle.spec.sandbox.read_only,
+            kernel=self.handle.kernel if agent.code else None,
+            executor=self._make_executor(),
+            emit=self.emit,
+            catch_up=self.shared.bus.catch_up,
+            accept_answer=answers.from_call,
+            task=task.token,
+        )
 
-    def _make_offer(self) -> Offer:
-        agent, commons = self._agent, self._commons
-        actions = self.world.actions if self.world else ()
-        functions = [*actions, *(each for each in agent.tools if isinstance(each, Tool))]
-        functions += [*map(self._as_tool, roles(agent)), *commons.mcp_tools.get(agent, ())]
+    async def role(
+        self, role: AgentSettings, call_id: str | None, handle: KernelHandle
+    ) -> "AgentRun":
+        run = AgentRun(role, role.model or self.model, handle, self.shared, (), (self, call_id))
+        await run.prepare()
+        return run
+
+    async def _call_role(self, role: AgentSettings, text: str) -> Task:
+        """Cancelling the call cuts the role's task, which then ends as any task does."""
+        if any(each.agent.limits.depth <= below for below, each in enumerate(self._chain[::-1])):
+            raise RoleError("Roles are nested as deeply as they may be. Do this task yourself.")
+        task = Task(text, (), role.limits, self._task)
+        work = self._run_role(role, task, current_call.get())
+        await run_to_end(work, partial(task.stop, "cut", "Its caller was stopped."))
+        return task
+
+    async def _run_role(self, role: AgentSettings, task: Task, call: CallRecord) -> None:
+        async with AsyncExitStack() as stack:
+            handles = [each.handle for each in self._chain]
+            handle = kernel_for(role, handles, stack, can_share=call.shares_kernel)
+            with task.token.interruptible():
+                variables = await (await handle.start()).variables() if role.code else {}
+                run = await self.role(role, call.id, handle)
+            listed = f"\n\nThese variables exist:\n{describe_variables(variables)}"
+            try:
+                await run.run_task(task, listed if variables else "")
+            except Exception as error:
+                task.fail(error)
+                if not isinstance(error, MidstreamError) or not task.started:
+                    raise
+            finally:
+                if task.started:
+                    run.emit(task.ended_event())
+
+    async def _announce(self, task: Task, event: TaskStarted) -> None:
+        task.started = True
+        await self._commit(event)
+
+    async def _commit(self, event: Event) -> None:
+        """Store an event before its effect begins, and give listeners their chance to cut."""
+        bus = self.shared.bus
+        if isinstance(event, CallStarted) and event.read_only:
+            self.emit(event)
+        else:
+            await bus.commit(self._attributed(event))
+        await bus.catch_up()
+
+    def _attributed(self, event: Event) -> Event:
+        return replace(event, roles=self._roles, parent=self._call_id) if self._roles else event
+
+    @property
+    def _is_native(self) -> bool:
+        protocol = self.agent.protocol or getattr(self.model, "protocol", "fence")
+        return protocol == "native" or not self.agent.code
+
+    async def _instructions(self) -> str:
+        if not callable(given := self.agent.instructions):
+            return given
+        try:
+            text = with_context(given, self._request)()
+            return str((await text if inspect.isawaitable(text) else text) or "")
+        except Exception as error:
+            raise MidstreamError(f"The instructions failed: {describe(error)}") from error
+
+    def _set_prompt(self, context: StepContext, instructions: str) -> None:
+        typed = None if self.agent.output is None else self._final_answer
+        listed, acting = self.catalog.listed, self._extension.instructions
+        # A text answer is better written as a reply, which streams.
+        unoffered = self.catalog.unlisted | (set() if typed else {FINAL_ANSWER})
+        if context.read_only:
+            unoffered.add(EDIT_FILE.name)
+        specs = self._offered.specs(without=unoffered) if self._is_native else ()
+        self.history.set_prompt(system_prompt(context, listed, typed, acting, instructions), specs)
+
+    def _brief(self, task: str) -> str:
+        """The task, after the skills, docs and tools that suit it and are not in the history."""
+        library, history = self.shared.skills.get(self.agent), self.history
+        skills = library.brief(task, self._extension.topic, history.skills) if library else ""
+        told = "\n".join(each.text for each in history.messages) if self.catalog.searches else ""
+        found = self.catalog.found_for(task, None, told)
+        return "\n\n".join(filter(None, [skills, found, f"Task: {task}" if found else task]))
+
+    def _make_catalog(self) -> ToolCatalog:
+        agent, shared, pinned = self.agent, self.shared, self._extension.tools
+
+        def warn(text: str) -> None:
+            self.emit(Notice(text, "warning"))
+
+        functions = [*pinned, *(each for each in agent.tools if isinstance(each, Tool))]
+        functions += [role_tool(each, partial(self._call_role, each)) for each in roles(agent)]
+        functions += shared.mcp_tools.get(agent, ())
         taken = {each.name for each in functions}
         functions += [each for each in getattr(self.model, "tools", ()) if each.name not in taken]
         names = identifiers(each.name for each in functions)
-        toolbox = usable(commons.toolboxes.get(agent, ()), names.values(), self._warn)
-        asked = {names[tool.name] for tool in functions if self._needs_approval(tool)}
-        for each in filter(self._needs_approval, toolbox):
-            if asked.isdisjoint(each.needs) and not self._needs_approval(RUN_CODE):
-                self._warn(f"To be asked about {each.name}, name the tools that it calls.")
-        docs = commons.docs.get(agent, ())
-        return Offer([*functions, *toolbox], actions, agent.limits.listed_tools, docs)
+        toolbox = usable(shared.toolboxes.get(agent, ()), names.values(), warn)
+        asked = {names[tool.name] for tool in functions if tool.approve or self._asks(tool)}
+        for each in filter(self._asks, toolbox):
+            if asked.isdisjoint(each.needs) and not self._asks(RUN_CODE):
+                warn(f"To be asked about {each.name}, name the tools that it calls.")
+        docs, most = shared.docs.get(agent, ()), agent.limits.listed_tools
+        return ToolCatalog([*functions, *toolbox], pinned, most, docs, native=self._is_native)
 
-    def _make_scope(self) -> Scope:
-        agent, commons = self._agent, self._commons
-        default: ProtocolName = getattr(self.model, "protocol", "fence")
-        in_code = ToolSet([*self.tools, self._final_answer])
-        ours: list[Tool] = [RUN_CODE, EDIT_FILE] if agent.code else []
-        coding = [tool for tool in ours if not self.tools.get(tool.name)]
-        return Scope(
-            protocol=(agent.protocol or default) if agent.code else "native",
-            callable=in_code,
-            offered=ToolSet([*coding, *self.tools, *self._offer.dispatchers, self._final_answer]),
-            bindings=self._bindings(in_code),
-            limits=agent.limits,
-            workspace=self._place.workspace,
-            kernel=self._place.kernel if agent.code else None,
+    def _make_executor(self) -> ToolExecutor:
+        shared, agents = self.shared, [each.agent for each in self._chain]
+        approvers = [shared.approve, *(each.approve for each in agents[1:])]
+        hooks = dict.fromkeys(each.around_call for each in agents if each.around_call)
+        return ToolExecutor(
+            limits=self.agent.limits,
+            approvers=[each for each in dict.fromkeys(approvers) if each],
+            asks=self._asks,
+            hooks=[
+                *shared.hooks,
+                *(partial(self._call_hook, hook) for hook in hooks),
+                self._extension.around_call,
+            ],
+            deps=shared.deps,
+            conversation=shared.id,
             emit=self.emit,
-            needs_approval=self._needs_approval,
-            ask=partial(ask, [*filter(None, [commons.approve or agent.approve])]),
-            before_effects=commons.before_effects,
-            world=self.world,
+            commit=self._commit,
+            before_effects=shared.checkpointer.before_effects,
+            on_detached=shared.detached.add,
         )
 
-    def _bindings(self, tools: ToolSet) -> list[Binding]:
-        return [
-            Binding(
-                tools.alias(tool),
-                tuple(tools.keywords(tool)),
-                tools.stub(tool),
-                overlaps=tool.read_only and not self._needs_approval(tool),
-                file=(tool.file.name, tool.file.text) if isinstance(tool, Function) else None,
-            )
-            for tool in tools
-        ]
+    async def _call_hook(
+        self, hook: AroundCall, call: CallRecord, proceed: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        assert call.checked
+        context = Context(self.shared.deps, call_id=call.id, conversation=self.shared.id)
+        seen = ToolCall(call.tool.name, call.checked.values, call.tool.read_only, context)
+        returned = hook(seen, proceed)
+        return await returned if inspect.isawaitable(returned) else returned
 
-    def _needs_approval(self, tool: Tool) -> bool:
-        patterns = (*self._commons.ask, *self._ask)
-        return tool.approve or any(fnmatchcase(tool.name, pattern) for pattern in patterns)
-
-    def _as_tool(self, role: "Agent") -> RoleTool:
-        async def call(task: str) -> Any:
-            return await self._call_role(role, task)
-
-        about = f"{role.description} An agent: give it a whole task in words.".strip()
-        tool = RoleTool(call, name=role.name, description=about, parameters=_ROLE_PARAMETERS)
-        tool.own_kernel = needs_own_kernel(role) and not connection_file(role.kernel)
-        return tool
-
-    async def _call_role(self, role: "Agent", task: str) -> Any:
-        if self._depth < 1:
-            raise RoleError("Roles are nested as deeply as they may be. Do this task yourself.")
-        call = caller.get()
-        place = self._place_for(role, call.shares_kernel)
-        try:
-            context = ""
-            if role.code and (variables := await (await place.start(self.emit)).variables()):
-                context = f"\n\nThese variables exist:\n{describe_variables(variables)}"
-            if world := self._commons.worlds.get(role):
-                await world.get_ready()
-            await self._commons.read_docs(role, place)
-            model = role.model or self.model
-            actor = Actor(role, model, place, self._commons, called_by=(self, call.id))
-            await actor.get_ready()
-            result = await _to_the_end(actor, actor.begin(task, context=context))
-        finally:
-            if place is not self._place:
-                await asyncio.shield(place.close())
-        if result.status != "answered":
-            raise RoleError(f"{role.name} gave no answer. {result.detail}")
-        return result.answer
-
-    def _place_for(self, role: "Agent", can_share: bool) -> Place:
-        here, notebook = self._place, connection_file(role.kernel)
-        if can_share and (not needs_own_kernel(role) or here.is_attached_to(notebook)):
-            return here
-        above: Actor | None = self
-        while above:
-            if above._place.is_attached_to(notebook):
-                raise RoleError(f"{role.name} needs the notebook, which is waiting for this call.")
-            above = above._caller
-        kind = role.kernel if is_jupyter(role.kernel) or here.notebook else here.kind
-        return Place(
-            role.workspace or here.workspace, role.sandbox or here.sandbox, role.limits, kind
-        )
+    def _asks(self, tool: Tool) -> bool:
+        """Whether a pattern, or being read-only, makes this tool need approval."""
+        if any(each.agent.read_only for each in self._chain) and _acts_outside(tool):
+            return True
+        patterns = (pattern for each in self._chain[1:] for pattern in each.agent.ask)
+        return matches(tool.name, [*self.shared.ask, *patterns])
 
 
-async def _to_the_end(role: Actor, loop: Loop) -> Result:
-    """Cancelling a role's call cuts the role, which then winds up as any task does."""
-    running = start_soon(loop.run())
-    cancelled = False
-    while not running.done():
-        try:
-            await asyncio.wait([running])
-        except asyncio.CancelledError:
-            cancelled = True
-            loop.stop("cut", "Its caller was stopped.")
-    role.end(running.result())
-    if cancelled:
-        raise asyncio.CancelledError
-    return running.result()
+def _acts_outside(tool: Tool) -> bool:
+    """Whether it has effects that a read-only sandbox does not prevent."""
+    ours = tool.name in (RUN_CODE.name, EDIT_FILE.name, FINAL_ANSWER) or tool is UPDATE_PLAN
+    return not (tool.read_only or ours or isinstance(tool, UntimedTool | Function))
+
+
+def _binding(tool: Tool, tools: ToolSet) -> Binding:
+    return Binding(
+        tools.alias(tool),
+        tuple(tools.keywords(tool)),
+        tools.stub(tool),
+        overlaps=tool.read_only,
+        file=(tool.file.name, tool.file.text) if isinstance(tool, Function) else None,
+    )

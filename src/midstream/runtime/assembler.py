@@ -1,11 +1,11 @@
-"""The reply so far: deltas in; things to show and do out; and history, cut at any action."""
+"""Turns a reply's deltas into things to show and do, and into its entry in the history."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from midstream.events import CallRepaired
+from midstream.events import AnswerWritten, CallRepaired
 from midstream.messages import Call, Image, Part, Reasoning, Text
 from midstream.models.protocol import CallClosed, CallGrew, CallOpened, Delta, Thinking
 from midstream.reply.code_call import CodeCall
@@ -19,17 +19,16 @@ from midstream.reply.pieces import (
     Statement,
     Thought,
 )
-from midstream.runtime.builtins import RUN_CODE
-from midstream.runtime.context import Scope
-from midstream.runtime.dispatch import dispatched
+from midstream.runtime.builtins import FINAL_ANSWER, RUN_CODE, dispatched
+from midstream.runtime.context import StepContext
 from midstream.tools.names import identifier
 from midstream.tools.repair import Ready, Refused, mend_call, resolve_name
 
-History = Callable[[], tuple[Part, ...]]
+ReplyParts = Callable[[], tuple[Part, ...]]
 
 
 @dataclass(frozen=True)
-class Direct:
+class NativeCall:
     """A native call, other than `run_code`, that is whole."""
 
     member: Ready | Refused
@@ -45,9 +44,9 @@ class Contradiction:
 
 
 @dataclass(frozen=True)
-class Item:
-    piece: Piece | Direct | Contradiction | CallRepaired
-    history: History | None = None
+class ReplyItem:
+    piece: Piece | NativeCall | Contradiction | CallRepaired | AnswerWritten
+    history: ReplyParts | None = None
     """The reply, were it cut just after this."""
     call_id: str | None = None
 
@@ -59,37 +58,41 @@ class _Writing:
     chunks: list[str] = field(default_factory=list)
 
 
-class Draft:
-    def __init__(self, scope: Scope, *, starts_in_think: bool) -> None:
-        self._scope = scope
-        self._tools = [binding.name for binding in scope.bindings]
-        self._parser = ReplyParser(starts_in_think, scope.protocol == "fence", self._tools)
+class ReplyAssembler:
+    """Parses one reply, in either protocol. It can give the reply as it stood at any action."""
+
+    def __init__(self, context: StepContext, *, starts_in_think: bool) -> None:
+        self._context = context
+        self._tools = [binding.name for binding in context.bindings]
+        self._parser = ReplyParser(starts_in_think, context.protocol == "fence", self._tools)
         self._parts: list[_Writing | Reasoning | Image | Call] = []
         self._length = 0
         self._opened: CallOpened | None = None
         self._code: CodeCall | None = None
 
-    def feed(self, delta: Delta) -> Iterator[Item]:
+    def feed(self, delta: Delta) -> Iterator[ReplyItem]:
         match delta:
             case str():
                 yield from self._write(delta, {})
             case Text():
                 yield from self._write(delta.text, delta.extra)
             case Thinking():
-                yield Item(Thought(delta.text))
+                yield ReplyItem(Thought(delta.text))
             case Reasoning() | Image():
                 self._parts.append(delta)
             case CallOpened():
                 self._opened = delta
-                is_code = resolve_name(delta.name, self._scope.offered) is RUN_CODE
-                self._code = CodeCall(self._tools) if is_code else None
+                tool = resolve_name(delta.name, self._context.offered)
+                self._code = CodeCall(self._tools) if tool is RUN_CODE else None
             case CallGrew() if self._code and self._opened:
                 yield from self._in_call(self._opened, self._code, self._code.feed(delta.text))
+            case CallGrew() if self.unfinished_call == FINAL_ANSWER:
+                yield ReplyItem(AnswerWritten(delta.text))
             case CallClosed() if self._opened:
                 yield from self._close(self._opened, delta)
                 self._opened = self._code = None
 
-    def finish(self) -> Iterator[Item]:
+    def finish(self) -> Iterator[ReplyItem]:
         """The reply ended normally."""
         return self._in_text(self._parser.finish())
 
@@ -105,7 +108,7 @@ class Draft:
             return (*parts, _code_part(self._opened, self._code, None))
         return parts
 
-    def _write(self, text: str, extra: dict[str, Any]) -> Iterator[Item]:
+    def _write(self, text: str, extra: dict[str, Any]) -> Iterator[ReplyItem]:
         last = self._parts[-1] if self._parts else None
         if not isinstance(last, _Writing) or (extra and extra != last.extra):
             last = _Writing(self._length, extra)
@@ -114,12 +117,12 @@ class Draft:
         self._length += len(text)
         return self._in_text(self._parser.feed(text))
 
-    def _in_text(self, pieces: list[Piece]) -> Iterator[Item]:
+    def _in_text(self, pieces: list[Piece]) -> Iterator[ReplyItem]:
         for piece in pieces:
             if isinstance(piece, Statement | BlockClosed | EditSearch | Edit):
-                yield Item(piece, partial(self._up_to, len(self._parts), piece.end))
+                yield ReplyItem(piece, partial(self._up_to, len(self._parts), piece.end))
             else:
-                yield Item(piece)
+                yield ReplyItem(piece)
 
     def _up_to(self, count: int, place: Place | None = None) -> tuple[Part, ...]:
         parts: list[Part] = []
@@ -136,7 +139,9 @@ class Draft:
                 parts.append(Text(text, part.extra))
         return tuple(parts)
 
-    def _in_call(self, call: CallOpened, code: CodeCall, pieces: list[Piece]) -> Iterator[Item]:
+    def _in_call(
+        self, call: CallOpened, code: CodeCall, pieces: list[Piece]
+    ) -> Iterator[ReplyItem]:
         count = len(self._parts)
 
         def history(offset: int | None) -> tuple[Part, ...]:
@@ -144,12 +149,12 @@ class Draft:
 
         for piece in pieces:
             cut = partial(history, piece.end.offset) if isinstance(piece, Statement) else None
-            yield Item(piece, cut, call.id)
+            yield ReplyItem(piece, cut, call.id)
 
-    def _close(self, opened: CallOpened, closed: CallClosed) -> Iterator[Item]:
-        mended = mend_call(opened.name, closed.arguments, self._scope.offered)
+    def _close(self, opened: CallOpened, closed: CallClosed) -> Iterator[ReplyItem]:
+        mended = mend_call(opened.name, closed.arguments, self._context.offered)
         for repair in mended.repairs:
-            yield Item(CallRepaired(repair.tool, repair.kind, repair.detail))
+            yield ReplyItem(CallRepaired(repair.tool, repair.kind, repair.detail))
         for index, member in enumerate(mended.members):
             call = replace(opened, extra=opened.extra | closed.extra)
             if index:  # a provider's ids and signatures belong to the first member
@@ -163,11 +168,13 @@ class Draft:
             else:
                 several = len(mended.members) > 1
                 part = self._direct_part(call, member, "" if several else closed.arguments)
-                yield self._add(part, Direct(dispatched(member, self._scope.offered), several))
+                yield self._add(
+                    part, NativeCall(dispatched(member, self._context.offered), several)
+                )
 
     def _close_code(
         self, call: CallOpened, code: CodeCall, arguments: dict[str, Any]
-    ) -> Iterator[Item]:
+    ) -> Iterator[ReplyItem]:
         if contradiction := code.contradiction(arguments):
             yield self._add(_code_part(call, code, None), Contradiction(contradiction))
             return
@@ -178,11 +185,11 @@ class Draft:
     def _direct_part(self, call: CallOpened, member: Ready | Refused, written: str) -> Call:
         if isinstance(member, Refused):
             return Call(call.id, identifier(member.name), _object_or_empty(written), call.extra)
-        return Call(call.id, self._scope.offered.alias(member.tool), member.arguments, call.extra)
+        return Call(call.id, self._context.offered.alias(member.tool), member.arguments, call.extra)
 
-    def _add(self, call: Call, piece: BlockClosed | Direct | Contradiction) -> Item:
+    def _add(self, call: Call, piece: BlockClosed | NativeCall | Contradiction) -> ReplyItem:
         self._parts.append(call)
-        return Item(piece, partial(self._up_to, len(self._parts)), call.id)
+        return ReplyItem(piece, partial(self._up_to, len(self._parts)), call.id)
 
 
 def _code_part(call: CallOpened, code: CodeCall, offset: int | None) -> Call:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from midstream.limits import Limits
 from midstream.messages import Usage
-from midstream.runtime.stream import CHARS_PER_TOKEN
+from midstream.text import CHARS_PER_TOKEN
 
 _LONGEST_REPLY_CHARS = 4_000_000
 

@@ -3,33 +3,36 @@
 import builtins
 from collections.abc import Collection, Sequence
 
-from midstream.runtime.builtins import FINAL_ANSWER, RUN_CODE, UPDATE_PLAN
-from midstream.runtime.context import RoleTool
-from midstream.runtime.dispatch import Dispatcher
+from midstream.runtime.builtins import FINAL_ANSWER, RUN_CODE, UPDATE_PLAN, Dispatcher
+from midstream.runtime.prompt import template
 from midstream.search.functions import DocSearch, Search, ToolSearch, unlisted_by
 from midstream.search.index import Entry
+from midstream.tools.executor import UntimedTool
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import hidden_by
 from midstream.tools.toolset import ToolSet
 
 
-class Offer:
-    """`actions` are those of `tools` that belong to the agent's world."""
+class ToolCatalog:
+    """One agent's tools. Those in `pinned` are always listed, however many there are."""
 
     def __init__(
         self,
         tools: Sequence[Tool],
-        actions: Collection[Tool],
+        pinned: Collection[Tool],
         most_listed: int,
         docs: Sequence[Entry],
+        *,
+        native: bool,
     ) -> None:
+        self._native = native
         own = ToolSet(tools, reserved=(FINAL_ANSWER, RUN_CODE.name))
         taken = {*map(own.alias, own)}
         hidden = hidden_by(tools) & taken
         self.searches: list[Search] = [DocSearch(docs, taken)] if docs else []
         self.dispatchers: list[Tool] = []
         """One if tools are found by search, for native calls to reach them through."""
-        plain = [t for t in own if not (own.alias(t) in hidden or t in actions or _is_spoken_of(t))]
+        plain = [t for t in own if not (own.alias(t) in hidden or t in pinned or _is_spoken_of(t))]
         if len(plain) > most_listed:
             # A model must know of a tool that takes the place of Python's `sum` or `open`.
             search = ToolSearch(
@@ -41,7 +44,22 @@ class Offer:
         self.unlisted = hidden | unlisted_by(self.searches)
         self.listed = [tool for tool in self.tools if self.tools.alias(tool) not in self.unlisted]
 
+    def found_for(self, task: str, room: int | None, told: str = "") -> str:
+        """The docs and tools that suit a task and are not in `told`, in `room` bytes for each."""
+        sections = []
+        for search in self.searches:
+            if found := search.for_task(task, told, room and min(room, search.room)):
+                sections.append(f"{self._heading(search)}\n{found}")
+        return "\n\n".join(sections)
+
+    def _heading(self, search: Search) -> str:
+        if isinstance(search, DocSearch):
+            return template("found_docs")
+        if self._native and self.dispatchers:
+            return template("found_tools").format(name=self.dispatchers[0].name)
+        return template("found_functions")
+
 
 def _is_spoken_of(tool: Tool) -> bool:
     """A planner's prompt needs these, whatever the task."""
-    return tool is UPDATE_PLAN or isinstance(tool, RoleTool)
+    return tool is UPDATE_PLAN or isinstance(tool, UntimedTool)

@@ -7,31 +7,38 @@ from midstream.events import Notice
 from midstream.limits import Limits
 from midstream.messages import Call, Message, Text, Usage
 from midstream.models.protocol import Model, ModelError, Request
-from midstream.runtime.briefing import Briefing
 from midstream.runtime.budget import Budget
-from midstream.runtime.context import Scope
-from midstream.runtime.feedback import clip, join
+from midstream.runtime.catalog import ToolCatalog
+from midstream.runtime.context import StepContext
 from midstream.runtime.history import History
 from midstream.runtime.prompt import describe_variables, template
-from midstream.runtime.stream import CHARS_PER_TOKEN, reply_text
+from midstream.runtime.stream import reply_text
+from midstream.text import CHARS_PER_TOKEN, clip, join
 
 _ASSUMED_WINDOW = 128_000
 _FULL = 0.8
+_FEWEST_OUTPUT_CHARS, _MOST_OUTPUT_CHARS = 8_000, 50_000
 
 
 def is_full(history: History, model: Model, limits: Limits) -> bool:
-    window = _window(model, limits)
+    window = context_window(model, limits)
     # A summary cannot shrink the system prompt, so only the room beside it counts.
     room = max(window - history.prompt_tokens, window // 4)
     return len(history.messages) > 2 and history.tokens - history.prompt_tokens > _FULL * room
 
 
+def output_chars(model: Model, limits: Limits) -> int:
+    """How much output the model sees in one step: unless it is set, a 16th of the window."""
+    share = context_window(model, limits) * CHARS_PER_TOKEN // 16
+    return limits.output_chars or max(_FEWEST_OUTPUT_CHARS, min(share, _MOST_OUTPUT_CHARS))
+
+
 async def compact(
     task: str,
     history: History,
-    briefing: Briefing,
+    catalog: ToolCatalog,
     model: Model,
-    scope: Scope,
+    context: StepContext,
     budget: Budget,
     overflowed: bool,
 ) -> None:
@@ -40,19 +47,19 @@ async def compact(
             "The task and the tools do not fit the model's context window. "
             "Shorten them, or use a model with a larger one."
         )
-    scope.emit(Notice("Summarising the conversation to fit the context window."))
-    window = _window(model, scope.limits)
+    context.emit(Notice("Summarising the conversation to fit the context window."))
+    window = context_window(model, context.limits)
     chars = CHARS_PER_TOKEN * (min(window, history.tokens) if overflowed else window)
     record = "\n\n".join(map(_as_text, history.messages))
     summary, usage = await _summarise(clip(record, chars // 2), chars // 10, model, budget)
-    variables = await scope.kernel.variables() if scope.kernel else {}
+    variables = await context.kernel.variables() if context.kernel else {}
     text = template("compacted").format(
         summary=summary or clip(record, chars // 10),
         variables=clip(describe_variables(variables), chars // 16),
         latest=clip("\n\n".join(map(_as_text, history.messages[-2:])), chars // 10),
         task=task,
     )
-    found = briefing.found_for(task, chars // 16)
+    found = catalog.found_for(task, chars // 16)
     history.replace(Message("user", (Text(f"{found}\n\n{text}".lstrip()),)), usage)
 
 
@@ -72,7 +79,7 @@ async def _summarise(
     return clip(text.strip(), max_chars), spent[0]
 
 
-def _window(model: Model, limits: Limits) -> int:
+def context_window(model: Model, limits: Limits) -> int:
     return limits.context_tokens or getattr(model, "context_tokens", None) or _ASSUMED_WINDOW
 
 

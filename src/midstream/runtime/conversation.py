@@ -1,104 +1,101 @@
 """A conversation: tasks in turn, on one kernel and one history."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import AsyncExitStack
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any, Generic, Self
 
+from midstream.cancellation import run_to_end, task_group
 from midstream.errors import MidstreamError
-from midstream.events import Event, Notice, TaskMarked
-from midstream.kernel.sandbox import Sandbox
+from midstream.events import Event, ImageShown, Notice, TaskEnded, TaskMarked, TaskStarted
 from midstream.kernel.tasks import start_soon
 from midstream.messages import Image, Message
 from midstream.models.protocol import Model
 from midstream.reply.pieces import Language
-from midstream.runtime.agent_run import Actor, Commons
-from midstream.runtime.by_hand import ByHand
-from midstream.runtime.calls import describe
-from midstream.runtime.checkpoints import Keeper
-from midstream.runtime.context import new_id
-from midstream.runtime.kernels import Place
-from midstream.runtime.loop import Loop
-from midstream.runtime.resources import (
-    connect_servers,
-    hold_worlds,
-    lease_models,
-    open_journal,
-)
-from midstream.runtime.result import Result
-from midstream.runtime.resume import Past, restore
-from midstream.runtime.settings import needs_own_kernel, walk_agents, with_skills_readable
-from midstream.runtime.tracing import tracer
-from midstream.search.skills import Skills
-from midstream.store.log import Journal, Log
-from midstream.tools.approval import Approve
+from midstream.runtime.agent_run import AgentRun
+from midstream.runtime.approvals import Approvals, PendingApprovals, continue_task
+from midstream.runtime.bus import EventBus, OnEvent
+from midstream.runtime.opening import OpenOptions, open_run
+from midstream.runtime.resources import lease_models
+from midstream.runtime.result import Output, Result, TaskStop
+from midstream.runtime.settings import AgentSettings
+from midstream.runtime.task import Task
 from midstream.tools.tool import Tool
-from midstream.tools.toolbox import read_toolbox
 
-if TYPE_CHECKING:
-    from midstream.agent import Agent
+Work = Callable[[Task], Awaitable[None]]
 
-Work = Loop | ByHand
+_in_default_workspace: set[Task] = set()
+_SHARED_WORKSPACE = (
+    "Tasks are running side by side in the current folder, so each can read the others' files. "
+    "Give the agent workspace=TEMPORARY, or a folder for each user."
+)
 
 
-class Conversation:
-    """Made by `Agent.conversation()`, and used with `async with`."""
+class Conversation(Generic[Output]):
+    """Tasks in turn, on one kernel and one history. `Agent.conversation()` makes one.
+
+    Use it with `async with`. One asyncio task of its own opens everything, holds the task group
+    that all of its work runs in, and closes everything, however the caller is cancelled.
+    """
 
     def __init__(
-        self,
-        agent: "Agent",
-        model: Model,
-        resume: str | bool,
-        approve: Approve | None,
-        on_event: Callable[[Event], object] | None,
-        seed: int | None,
-        waits_for_kernel: bool = True,
+        self, agent: AgentSettings, options: OpenOptions, on_event: OnEvent | None
     ) -> None:
-        self.id = ""
-        """What to resume it by, once it is open."""
-        self.result: Result | None = None
+        self.result: Result[Output] | None = None
         """How the last task came out."""
         self.ask = list(agent.ask)
         """Patterns of the tools that need approval. Change it in place, at any time."""
-        self._agent, self._model, self._resume, self._approve = agent, model, resume, approve
-        self._listeners = [on_event] if on_event else []
-        self._seed, self._waits_for_kernel = seed, waits_for_kernel
-        sandbox = with_skills_readable(agent.sandbox or Sandbox(), agent)
-        self._place = Place(agent.workspace or Path.cwd(), sandbox, agent.limits, agent.kernel)
-        self._events: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
-        self._resources = AsyncExitStack()
-        self._journal: Journal | None = None
-        self._opened: Actor | None = None
-        self._work: Work | None = None
-        self._running: asyncio.Task[None] | None = None
+        self._agent, self._options, self._id = agent, options, ""
+        self._bus = EventBus(on_event, self._fail)
+        self._bus.observers.append(self._collect_images)
+        self._pending = PendingApprovals()
+        self._images: list[Image] = []
+        self._turn, self._closing = asyncio.Lock(), asyncio.Event()
+        self._owner: asyncio.Task[None] | None = None
+        self._opened: AgentRun | None = None
+        self._task: Task | None = None
+        self._takes_notes, self._last_failure = False, ""
+        self._cause: BaseException | None = None
 
     async def __aenter__(self) -> Self:
-        if self.id:
+        if self._owner:
             raise MidstreamError("A conversation opens once. Go on with conversation(resume=id).")
-        async with AsyncExitStack() as stack:
-            await self._open(stack)
-            self._resources = stack.pop_all()
+        ready = asyncio.get_running_loop().create_future()
+        self._owner = owner = start_soon(self._own(ready))
+        try:
+            await asyncio.wait([ready, owner], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            owner.cancel()
+            await run_to_end(owner)
+            raise
+        if not ready.done():
+            owner.result()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        async with self._resources:
-            self.cut()
-            self._opened = None
-            if self._place.never_started:  # The task waits for the start, which may take minutes.
-                await self._place.close()
-            await self._idle()
+        assert self._owner
+        self.cut()
+        self._closing.set()
+        await run_to_end(self._owner)
 
-    def send(self, message: str, images: Sequence[Image] = ()) -> AsyncGenerator[Event, None]:
+    def send(
+        self,
+        message: str = "",
+        images: Sequence[Image] = (),
+        *,
+        approvals: Approvals | None = None,
+    ) -> AsyncGenerator[Event, None]:
         """Give a task, and iterate over its events up to its `TaskEnded`.
 
         It waits for any task before it. Closing the iterator early cuts the task. An empty task
-        stands for the environment's own goal.
+        stands for the environment's own goal. `approvals` answers the calls in `result.pending`,
+        and the task that waited for them goes on.
         """
-        if not isinstance(message, str) or not (message.strip() or self._agent.env is not None):
+        if not isinstance(message, str) or not (message.strip() or approvals or self._agent.env):
             raise MidstreamError("The task is empty. Say what to do, as text.")
-        return self._perform(lambda: self._actor.begin(message, images, self._place.news()))
+        task = Task(message, images, self._agent.limits)
+        return self._perform(task, partial(self._ask_model, approvals), approvals, takes_notes=True)
 
     def execute(
         self, code: str, language: Language = "python", *, remember: bool = True
@@ -107,185 +104,244 @@ class Conversation:
 
         The model is told of it, unless `remember` is false, which leaves the history as it was.
         """
-        return self._perform(lambda: ByHand(self._actor, code, language, remember))
+
+        async def work(task: Task) -> None:
+            await self._run.run_code(task, language, remember=remember)
+
+        return self._perform(Task(code, (), self._agent.limits), work)
 
     def cut(self, note: str = "") -> None:
         """Stop the reply and its running code. With a note, the task goes on from that note."""
-        if note.strip() and isinstance(self._work, Loop):
-            self._work.correct(note)
+        if note.strip() and (task := self._listening_task()):
+            task.correct(note)
             return
-        if self._work:
-            self._work.stop("cut", "It was cut by the user.")
-        if note.strip():
-            self._actor.history.tell(note)
+        if self._task:
+            self._task.stop("cut", "It was cut by the user.")
+        self.steer(note)
+
+    def steer(self, note: str) -> None:
+        """Give the model a note with its next request, and cut nothing."""
+        if not note.strip():
+            return
+        if task := self._listening_task():
+            task.notes.append(note)
+        elif self._task:
+            self._run.shared.news.append(note)
+        else:
+            self._run.history.tell(note)
+
+    def abort(self, reason: str) -> None:
+        """End the running task as failed, for a reason of the program's, such as a shutdown."""
+        if self._task:
+            self._task.token.cancel(TaskStop("failed", reason))
 
     async def mark(self, good: bool) -> None:
         """Record whether the last task was done well, for `midstream learn workflows`."""
-        await self._idle()
-        self._actor.emit(TaskMarked(good))
+        async with self._between_tasks():
+            await self._bus.commit(TaskMarked(good))
+
+    async def compact(self) -> None:
+        """Replace the history with a summary now. It waits for a running task."""
+        async with self._between_tasks() as run:
+            if len(run.history.messages) > 1:
+                await run.compact(Task(self._pending.task, (), self._agent.limits))
+
+    async def variables(self) -> dict[str, str]:
+        """The kernel's variables, each with its shape. It waits for a running task."""
+        async with self._between_tasks() as run:
+            return await run.handle.kernel.variables() if run.handle.kernel else {}
+
+    async def switch_model(self, model: Model) -> None:
+        """Go on with another model, on the same kernel and history. It waits for a running task."""
+        async with self._between_tasks() as run:
+            await self._stack.enter_async_context(lease_models(self._agent, model))
+            run.model = model
+            await run.prepare()
+
+    @property
+    def id(self) -> str:
+        """What to resume it by, once it is open."""
+        return self._bus.journal.id if self._bus.journal else self._id
 
     @property
     def history(self) -> tuple[Message, ...]:
         """What the model will be sent next."""
-        return tuple(self._actor.history.messages)
+        return tuple(self._run.history.messages)
 
     @property
     def sequence(self) -> int:
         """The log's number for the latest event, which is the one that `on_event` is given."""
-        return self._journal.last if self._journal else 0
-
-    async def variables(self) -> dict[str, str]:
-        """The kernel's variables, each with its shape. It waits for a running task."""
-        await self._idle()
-        return await self._place.kernel.variables() if self._place.kernel else {}
+        return self._bus.sequence
 
     @property
     def tools(self) -> tuple[Tool, ...]:
         """The agent's tools, with its roles, toolbox and searches, and those of its MCP servers."""
-        return tuple(self._actor.tools)
+        return tuple(self._run.catalog.tools)
 
     @property
     def backend(self) -> str | None:
         """What confines the code, such as `bubblewrap`. `None` if no code runs."""
-        return self._place.kernel.backend if self._place.kernel else None
-
-    async def switch_model(self, model: Model) -> None:
-        """Go on with another model, on the same kernel and history. It waits for a running task."""
-        await self._idle()
-        self._opened = actor = self._actor.with_model(model)
-        await actor.get_ready()
-        await self._resources.enter_async_context(lease_models(self._agent, model))
+        kernel = self._opened.handle.kernel if self._opened else None
+        return kernel.backend if kernel else None
 
     @property
-    def _actor(self) -> Actor:
-        if self._opened is None:
+    def _run(self) -> AgentRun:
+        if self._opened is None or (self._closing.is_set() and not self._task):
             raise MidstreamError("The conversation is not open. Use it inside `async with`.")
         return self._opened
 
-    async def _open(self, stack: AsyncExitStack) -> None:
-        agent, place = self._agent, self._place
-        toolboxes = {
-            each: read_toolbox(each.toolbox, each.workspace or place.workspace)
-            for each in walk_agents(agent)
-            if each.toolbox
-        }
-        if journal := open_journal(place.workspace, agent.log, self._resume):
-            stack.callback(self._close_journal, journal)
-        self._journal, self.id = journal, journal.id if journal else new_id()
-        past = Past().read(Log().events(journal.id)) if journal and self._resume else Past()
-        if trace := tracer(self.id, agent.name):
-            self._listeners.append(trace)
-        self._keeper = Keeper(place, journal, self._emit)
-        await stack.enter_async_context(lease_models(agent, self._model))
-        stack.push_async_callback(place.close)
-        if any(each.code for each in walk_agents(agent)):
-            await (place.start if self._waits_for_kernel else place.begin)(self._emit)
-        commons = Commons(
-            self._emit,
-            self._approve,
-            self.ask,
-            self._keeper.before_effects,
-            await connect_servers(agent, stack, self._warn),
-            toolboxes,
-            hold_worlds(agent, stack, self._seed),
-            {
-                each: Skills(each.skills, self._warn, each.workspace or place.workspace)
-                for each in walk_agents(agent)
-                if each.skills
-            },
-        )
-        if world := commons.worlds.get(agent):
-            await world.get_ready()
-        for each in walk_agents(agent):
-            if each is agent or not needs_own_kernel(each):
-                await commons.read_docs(each, place)
-        self._opened = Actor(agent, self._model, place, commons, past.messages)
-        await self._opened.get_ready()
-        if journal and self._resume:
-            await restore(past, journal, None if place.notebook else place.kernel, self._opened)
-
-    async def _perform(self, begin: Callable[[], Work]) -> AsyncGenerator[Event, None]:
-        if self._place.notebook:
-            await self._idle()
-            await self._place.look_around()
-        if world := self._actor.world:
-            await self._idle()
-            await world.get_ready()
-        await self._idle()
-        events, actor = self._events, self._actor
-        self._work = work = begin()
-        self._running = start_soon(self._drive(actor, work))
-        try:
-            while (event := await events.get()) is not None:
-                if isinstance(event, Exception):
-                    raise event
-                yield event
-        finally:
-            if self._work is work:
-                self.cut()
-
-    async def _drive(self, actor: Actor, work: Work) -> None:
-        self._keeper.task_started()
-        fault = None
-        try:
-            result = await self._beside_the_kernels_start(work)
-        except Exception as error:
-            result, fault = Result(None, "failed", work.budget.usage, describe(error)), error
-        self._work = None
-        await self._keeper.task_ended()
-        self.result = replace(result, conversation=self.id)
-        actor.end(result)
-        self._events.put_nowait(fault)
-        self._events = asyncio.Queue()
-        await self._keeper.save_variables()
-
-    async def _beside_the_kernels_start(self, work: Work) -> Result:
-        """A kernel that fails to start fails the task, however far the model has come."""
-
-        def stop_if_failed(start: asyncio.Task[None]) -> None:
-            if not start.cancelled() and (error := start.exception()):
-                work.stop("failed", str(error))
-
-        if not (starting := self._place.starting):
-            return await work.run()
-        starting.add_done_callback(stop_if_failed)
-        result = await work.run()
-        await asyncio.wait([starting])
-        if not starting.cancelled():
-            starting.result()
-        return result
-
-    async def _idle(self) -> None:
-        while self._running and not self._running.done():
-            await asyncio.wait([self._running])
-
-    def _emit(self, event: Event) -> None:
-        self._events.put_nowait(event)
-        try:
-            if self._journal:
-                self._journal.append(event)
-        except MidstreamError as error:  # what cannot be recorded must not happen
-            self._fail(str(error))
-        for listener in list(self._listeners):
+    async def _own(self, ready: asyncio.Future[None]) -> None:
+        async with task_group() as self._group:
+            self._dispatcher = self._group.create_task(self._bus.dispatch())
             try:
-                listener(event)
-            except Exception as error:
-                self._listeners.remove(listener)
-                self._fail(f"The event callback failed: {describe(error)}")
-        self._keeper.notice(event)
+                async with AsyncExitStack() as self._stack:
+                    parts = self.ask, self._bus, self._pending, self._group, self._stack
+                    self._opened = run = await open_run(self._agent, self._options, *parts)
+                    self._id = run.shared.id
+                    await self._bus.drain()
+                    ready.set_result(None)
+                    await self._closing.wait()
+                    if run.handle.never_started:  # A task waits for a start that may take minutes.
+                        await run.handle.close()
+                    async with self._turn:  # The last task has ended once this is free.
+                        await run.shared.checkpointer.save_variables()
+            finally:
+                if not self._dispatcher.cancelling():
+                    await self._bus.drain()
+                self._dispatcher.cancel()
 
-    def _close_journal(self, journal: Journal) -> None:
-        self._journal = None
+    async def _take_turn(self) -> AgentRun:
+        self._run  # noqa: B018  It raises unless the conversation is open.
+        if self._task and asyncio.current_task() is self._dispatcher:
+            raise MidstreamError("on_event cannot wait for the task that waits for on_event.")
+        await self._turn.acquire()
         try:
-            journal.close()
-        except MidstreamError as error:
-            self._warn(str(error))
+            return self._run
+        except MidstreamError:
+            self._turn.release()
+            raise
 
-    def _warn(self, text: str) -> None:
-        self._emit(Notice(text, "warning"))
+    @asynccontextmanager
+    async def _between_tasks(self) -> AsyncIterator[AgentRun]:
+        run = await self._take_turn()
+        try:
+            yield run
+        finally:
+            self._turn.release()
 
-    def _fail(self, reason: str) -> None:
-        if self._work:
-            self._work.stop("failed", reason)
-        else:
-            self._events.put_nowait(Notice(reason, "warning"))
+    async def _perform(
+        self,
+        task: Task,
+        work: Work,
+        approvals: Approvals | None = None,
+        *,
+        takes_notes: bool = False,
+    ) -> AsyncGenerator[Event, None]:
+        if approvals:
+            async with self._between_tasks() as run:
+                earlier = self._pending.earlier_ending(approvals)
+            if earlier:
+                self._set_result(run, earlier, run.answer_from_log(earlier.answer))
+                yield earlier
+                return
+        run = await self._take_turn()
+        self._task, self._takes_notes, reader = task, takes_notes, self._bus.reader
+        running = self._group.create_task(self._run_task(run, task, work))
+        try:
+            if reader:
+                async for event in reader:
+                    yield event
+            else:
+                await asyncio.wait([running])
+        finally:
+            if self._task is task:
+                self.cut()
+        if task.fault:
+            raise task.fault
+
+    async def _ask_model(self, approvals: Approvals | None, task: Task) -> None:
+        run = self._run
+        if approvals:
+            await continue_task(run, task, self._pending, approvals)
+            return
+        self._pending.withdraw(run)
+        await run.run_task(task, await run.handle.news())
+
+    async def _run_task(self, run: AgentRun, task: Task, work: Work) -> None:
+        """Every task ends here, in one `finally`, which gives up the turn that it was handed."""
+        reader = self._bus.reader
+        try:
+            with self._watching_workspace(task):
+                await run.handle.beside_start(work(task), task.fail)
+        except Exception as error:
+            task.fail(error)
+            task.fault = error
+        finally:
+            try:
+                if task.started:
+                    await self._end_task(run, task)
+            finally:
+                self._task = None
+                if self._bus.reader is reader:
+                    self._bus.end_reader()
+                self._turn.release()
+
+    async def _end_task(self, run: AgentRun, task: Task) -> None:
+        checkpointer, was_cut = run.shared.checkpointer, task.ending.status == "cut"
+        stopped = task.ending.status not in ("answered", "waiting")
+        if trouble := await checkpointer.flush_files(stopped=stopped):
+            run.shared.warn(trouble)
+            run.history.tell(trouble)
+        files = await checkpointer.finish_snapshot()
+        if not was_cut:  # Somebody who pressed Esc is waiting, so it is done afterwards.
+            await checkpointer.save_variables()
+        await self._bus.drain()
+        ended = task.ended_event()
+        self._task, self._cause = None, task.ending.cause
+        self._pending.observe(ended)
+        self._set_result(run, ended, task.ending.answer, outcome=task.outcome, files=files)
+        await self._bus.commit(ended)
+        self._bus.end_reader()
+        await checkpointer.save_variables()
+
+    def _set_result(self, run: AgentRun, ended: TaskEnded, answer: Any, **more: Any) -> None:
+        self.result = Result(
+            answer,
+            ended.status,
+            ended.usage,
+            ended.detail,
+            self.id,
+            history=tuple(run.history.messages),
+            images=tuple(self._images),
+            pending=tuple(self._pending.requests.values()),
+            **more,
+        )
+
+    @contextmanager
+    def _watching_workspace(self, task: Task) -> Iterator[None]:
+        agent = self._agent
+        if agent.code and not (agent.workspace or agent.temporary):
+            if _in_default_workspace:
+                self._bus.emit(Notice(_SHARED_WORKSPACE, "warning"))
+            _in_default_workspace.add(task)
+        try:
+            yield
+        finally:
+            _in_default_workspace.discard(task)
+
+    def _listening_task(self) -> Task | None:
+        task = self._task
+        return task if task and self._takes_notes and not task.token.cancelled else None
+
+    def _collect_images(self, event: Event) -> None:
+        if isinstance(event, ImageShown):
+            self._images.append(event.image)
+        elif isinstance(event, TaskStarted) and not event.roles:
+            self._images.clear()
+
+    def _fail(self, reason: str, error: Exception) -> None:
+        if self._task:
+            self._task.fail(error, reason)
+        elif reason != self._last_failure:  # The notice may fail in the same way.
+            self._last_failure = reason
+            self._bus.emit(Notice(reason, "warning"))

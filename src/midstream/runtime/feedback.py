@@ -2,64 +2,49 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
 from midstream.errors import MidstreamError
 from midstream.events import Ending
-from midstream.kernel.protocol import HostCall, Outcome
-from midstream.messages import Call, CallResult, Image, Message, Part, Reasoning, Text
+from midstream.kernel.protocol import Outcome
+from midstream.messages import Call, CallResult, Message, Part, Reasoning, Text
 from midstream.models.protocol import Truncated
-from midstream.runtime.context import Scope
+from midstream.runtime.context import Feedback, StepContext
+from midstream.text import clip, join
+from midstream.tools.executor import CallRecord
 
 _CALLS_LISTED = 8
 _NOT_THERE = ("FileNotFoundError", "ModuleNotFoundError", "NameError")
 _UNKNOWN_NAME = re.compile(r"^NameError: name '(\w{1,100})'", re.MULTILINE)
-_TRUNCATIONS = {"length": "token limit", "filter": "content filter"}
+_TRUNCATIONS = {
+    "length": "Your reply ran into the token limit.",
+    "filter": "Your reply ran into the content filter.",
+    "other": "Your reply was cut short.",
+}
+_STOPS: dict[Ending, str] = {
+    "person": "The user stopped your reply there. Nothing after that ran.",
+    "limit": "The task was stopped there. Nothing after that ran.",
+    "stopped": "The program stopped the task there. Nothing after that ran.",
+    "answer": "The task ended there.",
+}
 
 EMPTY = "Your reply was empty. Go on with the task, or give the answer."
 SAME_AGAIN = "That is the same code and output as before. If it is the answer, call final_answer."
 FAILED_AGAIN = "You sent this same code before, and it failed then too. Write something different."
 NOT_RUN = "Not run, as an earlier call in this reply failed."
 NOT_REACHED = "Not run, as the reply was stopped."
-ANSWER_GIVEN = "The task ended there."
+ANSWER_GIVEN = _STOPS["answer"]
+UNANSWERED = "(That task was stopped before you replied. Do not do it unless you are asked again.)"
 
 
-@dataclass(frozen=True)
-class Report:
-    """Feedback on one block, edit or call."""
-
-    text: str
-    call_id: str | None = None
-    images: tuple[Image, ...] = ()
-    failed: bool = False
-
-
-@dataclass(frozen=True)
-class Stop:
-    """A reason to cut the reply."""
-
-    ending: Ending
-    answer: Any = None
-
-
-def clip(text: str, limit: int, rest: str = "") -> str:
-    """Keep the head and the tail. `rest` says how to get what is left out."""
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    gap = f"[{len(text) - 2 * half:,} characters left out{rest and '; '}{rest}]"
-    return f"{text[:half]}\n{gap}\n{text[len(text) - half :]}"
-
-
-async def shorten(text: str, scope: Scope) -> str:
+async def shorten(text: str, context: StepContext) -> str:
     """Clip output for the model, leaving all of it where its code can get it."""
-    limit = scope.limits.output_chars
-    if len(text) <= limit or scope.kernel is None:
+    limit = context.output_chars
+    if len(text) <= limit or context.kernel is None:
         return clip(text, limit)
     try:
-        return clip(text, limit, f"{await scope.kernel.stash(text)} has it all")
+        return clip(text, limit, f"{await context.kernel.stash(text)} has it all")
     except MidstreamError:
         return clip(text, limit)
 
@@ -69,18 +54,32 @@ def signature(name: str, arguments: dict[str, Any]) -> str:
     return f"{name}({', '.join(s if len(s) <= 60 else s[:57] + '...' for s in shown)})"
 
 
-def calls_made(calls: Sequence[HostCall]) -> str:
-    if not calls:
-        return ""
-    listed = ", ".join(signature(call.name, call.arguments) for call in calls[:_CALLS_LISTED])
-    others = calls[_CALLS_LISTED:]
-    names = ", ".join(dict.fromkeys(call.name for call in others))
-    return f"Tools called: {listed}" + (f", and {len(others)} more of {names}." if others else ".")
+def on_calls(calls: Sequence[CallRecord]) -> str:
+    """What became of each call: it was made, it was not, or nobody knows yet."""
+    made, not_made = _listed(calls, "made"), _listed(calls, "not made")
+    return join(
+        made and f"Tools called: {made}.", not_made and f"Not called: {not_made}.", caveats(calls)
+    )
 
 
-def unsettled(names: Sequence[str]) -> str:
-    listed = ", ".join(dict.fromkeys(names))
-    return listed and f"{listed} was stopped before it returned: whether it took effect is unknown."
+def caveats(calls: Sequence[CallRecord]) -> str:
+    """On the calls with effects that were neither simply made nor simply left out."""
+    effects = [call for call in calls if not call.tool.read_only]
+    unknown, running = _listed(effects, "unknown"), _listed(effects, "running")
+    replayed = _listed(effects, "replayed")
+    return join(
+        replayed and f"{replayed} had already been done, so its earlier result was used.",
+        unknown and f"{unknown} was stopped before it returned: whether it took effect is unknown.",
+        running and f"{running} is still running, and cannot be stopped. Do not repeat it.",
+    )
+
+
+def _listed(calls: Sequence[CallRecord], state: str) -> str:
+    found = [call for call in calls if call.state == state]
+    listed = ", ".join(signature(call.tool.name, call.arguments) for call in found[:_CALLS_LISTED])
+    others = found[_CALLS_LISTED:]
+    names = ", ".join(dict.fromkeys(call.tool.name for call in others))
+    return listed + (f", and {len(others)} more of {names}" if others else "")
 
 
 def timed_out(seconds: float) -> str:
@@ -102,35 +101,32 @@ def remind(outcome: Outcome, tools: Sequence[str]) -> str:
     return ""
 
 
-def join(*texts: str) -> str:
-    return "\n".join(text for text in texts if text)
-
-
 def on_ending(ending: Ending, truncated: Truncated | None, *, acted: bool) -> str:
-    """Why the reply ended where it did, unless the reports say so."""
-    if ending == "person":
-        return "The user stopped your reply there. Nothing after that ran."
-    if ending == "answer":
-        return ANSWER_GIVEN
-    if ending == "dropped":
-        cause = "The connection dropped."
-    elif truncated:
-        cause = f"Your reply ran into the {_TRUNCATIONS[truncated.reason]}."
-    else:
-        return "The task was stopped there. Nothing after that ran." if ending == "limit" else ""
+    """Why the reply ended where it did, unless the feedback on its actions says so."""
+    if ending != "dropped" and not truncated:
+        return _STOPS.get(ending, "")
+    cause = _TRUNCATIONS[truncated.reason] if truncated else "The connection dropped."
+    if truncated and truncated.reason == "length" and acted:
+        cause += " Work in smaller pieces."
     if acted:
         return f"{cause} What was unfinished did not run. Go on, and repeat nothing that ran."
     return f"{cause} Write that reply again, whole."
 
 
-def messages(parts: Sequence[Part], reports: Sequence[Report], note: str) -> tuple[Message, ...]:
+def why_truncated(cut: Truncated) -> str:
+    """For the person, when it ends the task."""
+    cause = _TRUNCATIONS[cut.reason].replace("Your", "The", 1)
+    return f"{cause} The provider said: {cut.detail}" if cut.detail else cause
+
+
+def messages(parts: Sequence[Part], reports: Sequence[Feedback], note: str) -> tuple[Message, ...]:
     """The reply and the turn that answers it, with a result for each call that was kept."""
     if all(isinstance(part, Reasoning) for part in parts) and not reports:
         return ()
     by_call = {report.call_id: report for report in reports}
     answers: list[Part] = []
     for call in (part for part in parts if isinstance(part, Call)):
-        report = by_call.get(call.id, Report(NOT_REACHED, failed=True))
+        report = by_call.get(call.id, Feedback(NOT_REACHED, failed=True))
         answers.append(CallResult(call.id, report.text, report.images, report.failed))
     fenced = [report for report in reports if report.call_id is None]
     if text := join(*(report.text for report in fenced), note):

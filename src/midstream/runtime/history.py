@@ -3,30 +3,36 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 
-from midstream.events import Event, HistoryCompacted, MessageAdded
+from midstream.events import Event, HistoryCompacted, MessageAdded, SystemPromptSet
 from midstream.messages import Call, CallResult, Image, Message, Part, Text, ToolSpec, Usage
 from midstream.models.protocol import Request
-from midstream.runtime.stream import CHARS_PER_TOKEN
+from midstream.text import CHARS_PER_TOKEN
 
 _IMAGE_TOKENS = 1_000
 
 
 class History:
-    def __init__(
-        self,
-        system: str,
-        tools: tuple[ToolSpec, ...],
-        emit: Callable[[Event], None],
-        messages: Sequence[Message] = (),
-    ) -> None:
+    """What one agent's next request will carry. Each change to it is an event."""
+
+    def __init__(self, emit: Callable[[Event], None], messages: Sequence[Message] = ()) -> None:
         self.messages = list(messages)
-        self._system, self._tools, self._emit = system, tools, emit
-        specs = json.dumps([(tool.name, tool.description, tool.parameters) for tool in tools])
-        self.prompt_tokens = (len(system) + len(specs)) // CHARS_PER_TOKEN
-        self.tokens = self.prompt_tokens + _tokens(messages)
+        self._system, self._emit = "", emit
+        self._tools: tuple[ToolSpec, ...] = ()
+        self.prompt_tokens = 0
+        self.tokens = _tokens(messages)
         """An estimate of the next request's size."""
         self.skills: set[str] = set()
         """The names of those that the messages hold."""
+        self.compactions = 0
+
+    def set_prompt(self, system: str, tools: tuple[ToolSpec, ...]) -> None:
+        if system != self._system:
+            self._emit(SystemPromptSet(system))
+        self._system, self._tools = system, tools
+        specs = json.dumps([(tool.name, tool.description, tool.parameters) for tool in tools])
+        size = (len(system) + len(specs)) // CHARS_PER_TOKEN
+        self.tokens += size - self.prompt_tokens
+        self.prompt_tokens = size
 
     def request(self, max_tokens: int | None) -> Request:
         return Request(self._system, tuple(self.messages), self._tools, max_tokens)
@@ -43,6 +49,7 @@ class History:
     def replace(self, summary: Message, usage: Usage) -> None:
         self.messages = [summary]
         self.skills.clear()
+        self.compactions += 1
         self.tokens = self.prompt_tokens + _tokens(self.messages)
         self._emit(HistoryCompacted((summary,), usage))
 

@@ -1,14 +1,13 @@
 """Where code runs: a workspace, its sandbox, and a kernel that starts when first needed."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 from midstream.errors import MidstreamError, require_workspace
-from midstream.events import Event, Notice
-from midstream.kernel.client import begin_kernel, start_kernel
+from midstream.kernel.client import begin_kernel
 from midstream.kernel.jupyter import connection_file, is_jupyter, start_jupyter
 from midstream.kernel.protocol import Kernel
 from midstream.kernel.sandbox import Sandbox
@@ -16,36 +15,71 @@ from midstream.limits import Limits
 from midstream.runtime.prompt import describe_variables
 
 
-class Place:
-    def __init__(self, workspace: Path, sandbox: Sandbox, limits: Limits, kind: str) -> None:
-        require_workspace(workspace)
-        self.workspace, self.sandbox, self._limits = workspace, sandbox, limits
+@dataclass(frozen=True)
+class KernelSpec:
+    """All that is needed to start a kernel. `kind` is an agent's `kernel` setting."""
+
+    workspace: Path
+    sandbox: Sandbox
+    limits: Limits
+    kind: str
+
+
+Notify = Callable[[str], None]
+KernelFactory = Callable[[KernelSpec, Notify], Awaitable[tuple[Kernel, asyncio.Task[None] | None]]]
+"""Gives a kernel and, if it is still coming up, the task that starts it."""
+
+
+async def new_kernel(spec: KernelSpec, notify: Notify) -> tuple[Kernel, asyncio.Task[None] | None]:
+    settings = spec.workspace, spec.sandbox, spec.limits, notify
+    if is_jupyter(spec.kind):
+        return await start_jupyter(spec.kind, *settings), None
+    kernel = await begin_kernel(*settings)
+    return kernel, kernel.first_start
+
+
+class KernelHandle:
+    """Owns one kernel, from before it starts until it is closed."""
+
+    def __init__(self, spec: KernelSpec, factory: KernelFactory, notify: Notify) -> None:
+        require_workspace(spec.workspace)
+        self.spec, self.workspace = spec, spec.workspace
         self.kernel: Kernel | None = None
         self.starting: asyncio.Task[None] | None = None
-        """What `begin` left under way."""
-        self.kind = kind
-        """An agent's `kernel`."""
-        self.notebook = connection_file(kind)
-        self._seen: dict[str, str] = {}
+        self.notebook = connection_file(spec.kind)
+        self._factory, self._notify = factory, notify
         self._told: dict[str, str] = {}
 
-    async def start(self, emit: Callable[[Event], None]) -> Kernel:
+    def another(self, spec: KernelSpec) -> "KernelHandle":
+        return KernelHandle(spec, self._factory, self._notify)
+
+    async def begin(self) -> Kernel:
+        """Returns once the sandbox is chosen, so the kernel comes up while the model is asked."""
         if self.kernel is None:
-            start = partial(start_jupyter, self.kind) if is_jupyter(self.kind) else start_kernel
-            self.kernel = await start(
-                self.workspace, self.sandbox, self._limits, lambda text: emit(Notice(text))
-            )
+            self.kernel, self.starting = await self._factory(self.spec, self._notify)
         return self.kernel
 
-    async def begin(self, emit: Callable[[Event], None]) -> None:
-        """Like `start`, but our own kernel comes up while the model is asked."""
-        if is_jupyter(self.kind):
-            await self.start(emit)
-            return
-        self.kernel = kernel = await begin_kernel(
-            self.workspace, self.sandbox, self._limits, lambda text: emit(Notice(text))
-        )
-        self.starting = kernel.first_start
+    async def start(self) -> Kernel:
+        kernel = await self.begin()
+        if self.starting:
+            await asyncio.shield(self.starting)
+        return kernel
+
+    async def beside_start(
+        self, work: Awaitable[None], fail: Callable[[BaseException], None]
+    ) -> None:
+        """Await work while the kernel comes up. If that goes wrong, `fail` is told at once."""
+
+        def check(start: asyncio.Task[None]) -> None:
+            if not start.cancelled() and (error := start.exception()):
+                fail(error)
+
+        if starting := self.starting:
+            starting.add_done_callback(check)
+        await work
+        if starting:
+            await asyncio.wait([starting])
+            check(starting)
 
     @property
     def never_started(self) -> bool:
@@ -55,18 +89,15 @@ class Place:
     def is_attached_to(self, notebook: Path | None) -> bool:
         return notebook is not None and notebook == self.notebook
 
-    async def look_around(self) -> None:
-        """A notebook's owner changes its variables between tasks."""
+    async def news(self) -> str:
+        """What to add to a task, if a notebook's owner has changed its variables."""
         if self.notebook and self.kernel:
             with suppress(MidstreamError):  # Opening the next block reports a lost kernel.
-                self._seen = await self.kernel.variables()
-
-    def news(self) -> str:
-        """What to add to a task, if the notebook's variables are not as the model was last told."""
-        if self._seen == self._told:
-            return ""
-        self._told = self._seen
-        return f"\n\nYou share the user's notebook, which holds:\n{describe_variables(self._seen)}"
+                if (found := await self.kernel.variables()) != self._told:
+                    self._told = found
+                    listed = describe_variables(found)
+                    return f"\n\nYou share the user's notebook, which holds:\n{listed}"
+        return ""
 
     async def close(self) -> None:
         if self.kernel:

@@ -1,200 +1,221 @@
-"""The one loop: take steps until there is an answer. The agent and each of its roles run it."""
+"""The one loop: take steps until the task ends. The agent and each of its roles run it."""
 
 import asyncio
-import math
-from collections.abc import Coroutine
-from contextlib import closing
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
-from midstream.environment import Outcome
+from midstream.cancellation import Cancelled
+from midstream.deadline import Deadline
 from midstream.errors import MidstreamError
-from midstream.events import Notice, Status, StepEnded, StepStarted
-from midstream.kernel.tasks import start_soon
+from midstream.events import Notice, Steered, StepEnded, StepStarted
+from midstream.messages import Call, Message
 from midstream.models.protocol import Model, ModelError
 from midstream.plural import counted
 from midstream.runtime import feedback
-from midstream.runtime.answers import typed_answer, unfenced_answer
-from midstream.runtime.briefing import Briefing
-from midstream.runtime.budget import Budget
+from midstream.runtime.answers import AnswerChecker
+from midstream.runtime.catalog import ToolCatalog
 from midstream.runtime.compaction import compact, is_full
-from midstream.runtime.context import Scope
+from midstream.runtime.context import StepContext
+from midstream.runtime.extension import Extension
 from midstream.runtime.history import History
-from midstream.runtime.result import Result
+from midstream.runtime.result import TaskStop
 from midstream.runtime.step import Step, StepResult
-from midstream.runtime.timer import Timer
-from midstream.runtime.user_code import report_on, typed_step
-from midstream.runtime.view import View
+from midstream.runtime.task import Task
+from midstream.runtime.user_code import code_step, feedback_on
+from midstream.tools.context import Abort
 from midstream.tools.invoke import Refusal
-from midstream.tools.tool import Tool
+
+T = TypeVar("T")
 
 _RETRY_SECONDS = (0.2, 1.0, 4.0)
+_LONGEST_RETRY_SECONDS = 60
+_MOST_TRUNCATIONS = 3
+_MOST_REPEATS = 4
 
 
-class Loop:
-    """One task, whose words are already in the history."""
+@dataclass(kw_only=True)
+class AgentLoop:
+    """Runs one task, whose words are already in the history, until its token is cancelled."""
 
-    def __init__(
-        self,
-        task: str,
-        scope: Scope,
-        model: Model,
-        history: History,
-        briefing: Briefing,
-        typed_final_answer: Tool | None,
-        caller: Budget | None,
-        view: View | None,
-    ) -> None:
-        self.budget = Budget(scope.limits, lambda why: self.stop("limit", why), caller)
-        self._task, self._scope, self._model, self._history = task, scope, model, history
-        self._briefing, self._typed_final_answer, self._view = briefing, typed_final_answer, view
-        self._step: Step | None = None
-        self._chore: asyncio.Task[Any] | None = None
-        self._notes: list[str] = []
-        self._end: tuple[Status, Any, str] | None = None
-        self._faults = 0
+    task: Task
+    context: StepContext
+    model: Model
+    history: History
+    catalog: ToolCatalog
+    answers: AnswerChecker
+    extension: Extension
+    news: list[str]
+    """What has happened outside any step, to tell the model before its next request."""
+    resumes: bool = False
+    """Whether the next reply goes on from one that broke off, and may repeat parts of it."""
+    replied: bool = False
+    """Whether the history holds any reply to the task."""
 
-    async def run(self) -> Result:
-        limits = self._scope.limits
-        out_of_time = partial(self.stop, "limit", f"The limit of {limits.seconds} s was reached.")
-        with closing(Timer(limits.seconds or math.inf, out_of_time)):
-            for number in range(1, limits.steps + 1):
-                self.budget.check()
-                await self._look()
-                if not self._end and is_full(self._history, self._model, limits):
-                    await self._compact(overflowed=False)
-                self._pass_on_notes()
-                if self._end:
-                    break
-                await self._respond_to(await self._take_step(number))
-        self.stop("limit", f"The limit of {counted(limits.steps, 'step')} was reached.")
+    _requests: int = 0
+    _steps: int = 0
+    _faults: int = 0
+    _truncations: int = 0
+    _latest: list[int] = field(default_factory=list)
+    """A hash of each of the latest steps that acted."""
+
+    async def run(self) -> None:
+        task, limits = self.task, self.context.limits
+        deadline = Deadline(limits.seconds)
+        out_of_time = partial(task.stop, "limit", f"The limit of {limits.seconds} s was reached.")
+        with deadline.running(), deadline.on_cancel(out_of_time):
+            while await self._prepare_step():
+                await self._respond_to(await self._take_step())
         self._pass_on_notes()
-        assert self._end
-        status, answer, detail = self._end
-        try:
-            outcome = await self._judge(status, answer)
-        except MidstreamError as error:
-            status, detail, outcome = "failed", str(error), None
-        return Result(answer, status, self.budget.usage, detail, outcome=outcome)
+        if not self.replied and task.ending.status != "waiting":
+            self.history.tell(feedback.UNANSWERED)
+        task.outcome = await self.extension.after_task(task.ending, self.context)
 
-    def correct(self, note: str) -> None:
-        """Cut the reply, and go on with a person's note."""
-        self._notes.append(note)
-        if self._step:
-            self._step.cut("person")
+    async def _prepare_step(self) -> bool:
+        """Bring the history up to date. Returns whether there is to be another step."""
+        task, limits = self.task, self.context.limits
+        await self.context.catch_up()
+        if limits.steps and self._steps >= limits.steps and not task.notes:
+            task.stop("limit", f"The limit of {counted(limits.steps, 'step')} was reached.")
+        task.budget.check()
+        await self._look()
+        if is_full(self.history, self.model, limits):
+            await self._compact(overflowed=False)
+        self._pass_on_notes()
+        return not task.token.cancelled
 
-    def stop(self, status: Status, detail: str, answer: Any = None) -> None:
-        """End the task, now. The first reason stands."""
-        self._end = self._end or (status, answer, detail)
-        if self._step:
-            self._step.cut("person" if status == "cut" else "limit")
-        if self._chore:
-            self._chore.cancel()
-
-    async def _take_step(self, number: int) -> StepResult:
-        scope, history = self._scope, self._history
-        request = history.request(scope.limits.reply_tokens)
-        self._step = Step(scope, self._model, request, self.budget.reply_chars())
-        scope.emit(StepStarted(number))
-        try:
-            step = await self._step.run(history.tokens)
-        finally:
-            self._step = None
+    async def _take_step(self) -> StepResult:
+        context, history, budget = self.context, self.history, self.task.budget
+        self._requests += 1
+        context.resend.begin_reply(after_break=self.resumes)
+        request = history.request(context.limits.reply_tokens)
+        context.emit(StepStarted(self._requests))
+        step = await self._run(Step(context, self.model, request, budget.reply_chars()))
+        self._steps += step.acted or not step.error  # A request that failed uses no step.
+        self.replied |= bool(step.messages)
+        self.resumes = step.ending == "dropped" or step.truncated is not None
         history.tokens = max(history.tokens, step.usage.input_tokens)
         history.add(*step.messages)
-        self.budget.spend(step.usage)
-        scope.emit(StepEnded(number, step.ending, step.usage))
-        if number == 1 and self.budget.unpriced and not step.error:
-            scope.emit(Notice("The cost limit has no effect: this model has no price.", "warning"))
+        budget.spend(step.usage)
+        context.emit(StepEnded(self._requests, step.ending, step.usage))
+        if self._steps == 1 and budget.unpriced and not step.error:
+            context.emit(
+                Notice("The cost limit has no effect: this model has no price.", "warning")
+            )
+        await context.catch_up()
         return step
 
+    async def _run(self, step: Step) -> StepResult:
+        self.task.step = step
+        try:
+            return await step.run(self.history.tokens)
+        finally:
+            self.task.step = None
+
     async def _respond_to(self, step: StepResult) -> None:
-        if self._view and self._view.is_over:
-            await self._look()
-            last = self._view.seen
-            self.stop("answered", "", last.text if last and not self._typed_final_answer else None)
+        task, text = self.task, step.prose.strip()
+        after_step = partial(self.extension.after_step, self.history, self.context)
+        if stop := await self._unless_stopped(after_step):
+            task.token.cancel(stop)
+        if task.token.cancelled:
             return
         if step.error:
             await self._recover(step.error, progressed=step.acted)
             return
         self._faults = 0
-        text = step.prose.strip()
-        if self._notes:
-            return  # a person's correction outranks an answer that crossed it
-        if step.ending == "answer":
-            self.stop("answered", "", step.answer)
-        elif step.ending == "limit" and not step.acted:
-            self.stop("limit", "The reply ran into a token limit or a content filter.", text)
+        self._stop_if_stuck(step)
+        if step.ending == "waiting":
+            task.stop("waiting", "It waits for an approval.")
+        elif task.notes:
+            return  # A person's note outranks an answer that crossed it.
+        elif step.ending == "answer":
+            task.stop("answered", "", step.answer)
         elif step.ending == "finished" and not step.acted:
-            code = self._view.as_code(text) if self._view else None
+            code = self.extension.as_code(text) if self.context.kernel else None
             await (self._run_translated(code) if code else self._take_as_answer(text))
 
-    async def _run_translated(self, code: str) -> None:
-        """Run a reply that was an action in the environment's own notation."""
-        if self._end:
+    def _stop_if_stuck(self, step: StepResult) -> None:
+        """Asking again would cost the same, and bring the same."""
+        if cut := step.truncated:
+            self._truncations = 0 if step.progressed else self._truncations + 1
+            if cut.reason == "filter" or not step.acted:
+                self.task.stop("limit", feedback.why_truncated(cut), step.prose.strip())
+            elif self._truncations >= _MOST_TRUNCATIONS:
+                times = f"That happened {_MOST_TRUNCATIONS} times running."
+                self.task.stop("limit", f"{feedback.why_truncated(cut)} {times}")
             return
-        self._step = typed_step(self._scope, code)
-        try:
-            step = await self._step.run(0)
-        finally:
-            self._step = None
-        report = report_on(step)
-        self._history.tell(report.text, report.images)
+        self._truncations = 0
+        text = "\n".join(map(_comparable, step.messages))
+        # Polling repeats itself on purpose, and in an environment the same action moves on.
+        exempt = "sleep" in text or self.extension.tools or self.task.notes or not step.acted
+        self._latest = [] if exempt else [*self._latest[1 - _MOST_REPEATS :], hash(text)]
+        if self._latest.count(hash(text)) == _MOST_REPEATS:
+            why = f"The model took the same step {_MOST_REPEATS} times, with the same outcome."
+            self.task.stop("limit", why)
+
+    async def _run_translated(self, code: str) -> None:
+        """Run a reply that was an action in an extension's own notation."""
+        step = await self._run(code_step(self.context, code))
+        told = feedback_on(step)
+        self.history.tell(told.text, told.images)
         await self._respond_to(step)
-
-    async def _look(self) -> None:
-        if self._view:
-            await self._unless_stopped(self._view.look())
-
-    async def _judge(self, status: Status, answer: Any) -> Outcome | None:
-        if not self._view or status in ("cut", "failed"):
-            return None
-        gave_answer = status == "answered" and not self._view.is_over
-        return await self._view.judge(answer if gave_answer else None)
 
     async def _take_as_answer(self, text: str) -> None:
         if not text:
-            self._history.tell(feedback.EMPTY)
+            self.history.tell(feedback.EMPTY)
             return
         try:
-            answer = unfenced_answer(text, self._scope)
-            if self._typed_final_answer:
-                answer = await typed_answer(answer, self._typed_final_answer)
+            with self.task.token.interruptible():
+                answer = await self.answers.from_text(text, self.context)
         except Refusal as refusal:
-            self._history.tell(refusal.message)
+            self.history.tell(refusal.message)
+        except Abort as error:
+            self.context.abort(error)
+        except Cancelled:
+            pass
         else:
-            self.stop("answered", "", answer)
+            self.task.stop("answered", "", answer)
 
     async def _recover(self, error: ModelError, *, progressed: bool) -> None:
         self._faults = 1 if progressed else self._faults + 1
         if error.kind == "fatal" or self._faults > len(_RETRY_SECONDS):
-            self.stop("failed", str(error))
+            self.task.fail(error)
         elif error.kind == "overflow":
             await self._compact(overflowed=True)
         else:
-            self._scope.emit(Notice(f"{error} Trying again.", "warning"))
-            await self._unless_stopped(asyncio.sleep(_RETRY_SECONDS[self._faults - 1]))
+            self.context.emit(Notice(f"{error} Trying again.", "warning"))
+            asked = min(error.retry_after or 0, _LONGEST_RETRY_SECONDS)
+            pause = max(asked, _RETRY_SECONDS[self._faults - 1])
+            await self._unless_stopped(partial(asyncio.sleep, pause))
+
+    async def _look(self) -> None:
+        await self._unless_stopped(partial(self.extension.before_step, self.history, self.context))
 
     async def _compact(self, *, overflowed: bool) -> None:
-        texts = self._task, self._history, self._briefing
-        work = compact(*texts, self._model, self._scope, self.budget, overflowed)
-        await self._unless_stopped(work)
-        if self._view:
-            self._view.seen = None
-            await self._look()
+        parts = self.task.text, self.history, self.catalog, self.model, self.context
+        await self._unless_stopped(partial(compact, *parts, self.task.budget, overflowed))
+        await self._look()
 
-    async def _unless_stopped(self, work: Coroutine[Any, Any, None]) -> None:
-        self._chore = chore = start_soon(work)
-        if self._end:
-            chore.cancel()
-        await asyncio.wait([chore])
-        self._chore = None
+    async def _unless_stopped(self, work: Callable[[], Awaitable[T]]) -> T | None:
         try:
-            if not chore.cancelled():
-                chore.result()
+            with self.task.token.interruptible():
+                return await work()
+        except Cancelled:
+            pass
         except MidstreamError as error:
-            self.stop("failed", str(error))
+            self.task.token.cancel(TaskStop("failed", str(error), cause=error))
+        return None
 
     def _pass_on_notes(self) -> None:
-        while self._notes:
-            self._history.tell(self._notes.pop(0))
+        while self.news:
+            self.history.tell(self.news.pop(0))
+        while self.task.notes:
+            self.context.emit(Steered(self.task.notes[0]))
+            self.history.tell(self.task.notes.pop(0))
+
+
+def _comparable(message: Message) -> str:
+    """Without the calls' ids, which differ each time."""
+    calls = (part for part in message.parts if isinstance(part, Call))
+    return message.text + "".join(f"{call.name}{call.arguments}" for call in calls)

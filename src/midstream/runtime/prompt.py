@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 from midstream.kernel.languages import runs_javascript
-from midstream.runtime.context import Scope
+from midstream.runtime.context import StepContext
 from midstream.search.functions import DocSearch, ToolSearch
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
@@ -19,27 +19,33 @@ def template(name: str) -> str:
 
 
 def system_prompt(
-    scope: Scope, tools: Sequence[Tool], typed_answer: Tool | None, instructions: str
+    context: StepContext,
+    tools: Sequence[Tool],
+    typed_answer: Tool | None,
+    acting: str | None,
+    instructions: str,
 ) -> str:
-    """`tools` are those to spell out as functions; native ones are offered as specs instead."""
-    if scope.kernel is None:
+    """`tools` are those to spell out as functions; native ones are offered as specs instead.
+
+    `acting` is an extension's instructions, which replace the usual examples.
+    """
+    if context.kernel is None:
         sections = [template("tools_only")]
-    elif scope.protocol == "native":
+    elif context.protocol == "native":
         sections = [template("native")]
-    elif scope.world:
-        sections = [template("acting").format(stubs=_stubs(scope.callable, tools))]
+    elif acting is not None:
+        sections = [template("acting").format(stubs=_stubs(context.callable, tools))]
     else:
         own = [tool for tool in tools if not isinstance(tool, DocSearch)]
-        sections = [template("fence"), _examples(scope.callable, own)]
+        sections = [template("fence"), _examples(context.callable, own)]
         sections += [template("docs").format(name=t.name) for t in tools if t not in own]
-    if scope.world:
-        sections.append(scope.world.env.instructions)
+    sections.append(acting or "")
     if typed_answer:
-        stub = scope.callable.stub(typed_answer).removeprefix("def ")
+        stub = context.callable.stub(typed_answer).removeprefix("def ")
         sections.append(template("typed_answer").format(stub=stub))
     # A launcher's world is its own, and may have no Deno.
-    has_deno = scope.kernel and scope.kernel.backend != "launcher" and runs_javascript()
-    if has_deno and not scope.world:
+    has_deno = context.kernel and context.kernel.backend != "launcher" and runs_javascript()
+    if has_deno and acting is None:
         sections[0] += f"\n{template('javascript')}"
     return "\n\n".join(filter(None, [*sections, instructions])).strip()
 

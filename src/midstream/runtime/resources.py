@@ -1,42 +1,71 @@
-"""What a conversation holds while it is open: its journal, models, worlds and MCP servers."""
+"""What a conversation holds while it is open, and its agent and roles share."""
 
 import asyncio
+import shutil
+import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from midstream.errors import MidstreamError
+from midstream.events import Notice
 from midstream.models.protocol import Model
 from midstream.runtime.builtins import EDIT_FILE, FINAL_ANSWER, RUN_CODE
-from midstream.runtime.environment import World
-from midstream.runtime.settings import servers, walk_agents
-from midstream.store.log import Journal, Log
+from midstream.runtime.bus import EventBus
+from midstream.runtime.checkpoints import Checkpointer
+from midstream.runtime.detached import DetachedCalls
+from midstream.runtime.environment import EnvironmentSession
+from midstream.runtime.kernels import KernelHandle
+from midstream.runtime.settings import AgentSettings, servers, walk_agents
+from midstream.search.docs import read_docs
+from midstream.search.index import Entry
+from midstream.search.skills import Skills
+from midstream.tools.approval import Approve
+from midstream.tools.executor import CallHook
 from midstream.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from midstream.agent import Agent
+from midstream.tools.toolbox import Function
 
 _leases: Counter[tuple[int, asyncio.AbstractEventLoop]] = Counter()
 
 
-def open_journal(workspace: Path, log: bool, resume: str | bool) -> Journal | None:
-    if not log:
-        if resume:
-            raise MidstreamError("A conversation cannot be resumed with the log turned off.")
-        return None
-    store = Log()
-    if not resume:
-        return store.create(workspace)
-    id = store.latest(workspace) if resume is True else resume
-    if id is None:
-        raise MidstreamError(f"There is no conversation to continue in {workspace}.")
-    return store.open(id)
+@dataclass(kw_only=True)
+class SharedResources:
+    """Opened once for a conversation. The mappings have an entry for each agent that needs one."""
+
+    id: str
+    bus: EventBus
+    checkpointer: Checkpointer
+    deps: Any
+    approve: Approve | None
+    ask: list[str]
+    hooks: Sequence[CallHook]
+    news: list[str]
+    detached: DetachedCalls
+    mcp_tools: Mapping[AgentSettings, Sequence[Tool]]
+    toolboxes: Mapping[AgentSettings, Sequence[Function]]
+    environments: Mapping[AgentSettings, EnvironmentSession]
+    skills: Mapping[AgentSettings, Skills]
+    docs: dict[AgentSettings, Sequence[Entry]] = field(default_factory=dict)
+
+    def warn(self, text: str) -> None:
+        self.bus.emit(Notice(text, "warning"))
+
+    async def read_docs(self, agent: AgentSettings, handle: KernelHandle) -> None:
+        if agent.docs and agent not in self.docs:
+            found = await read_docs(agent.docs, handle.workspace, handle.start, self.bus.emit)
+            self.docs[agent] = found
+
+
+def temporary_workspace(stack: AsyncExitStack) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="midstream-workspace-")).resolve()
+    stack.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 @asynccontextmanager
-async def lease_models(agent: "Agent", model: Model) -> AsyncIterator[None]:
+async def lease_models(agent: AgentSettings, model: Model) -> AsyncIterator[None]:
     """Close each model's connections once no conversation on this event loop needs them."""
     loop = asyncio.get_running_loop()
     models = {
@@ -53,19 +82,21 @@ async def lease_models(agent: "Agent", model: Model) -> AsyncIterator[None]:
                 await close()
 
 
-def hold_worlds(agent: "Agent", stack: AsyncExitStack, seed: int | None) -> dict["Agent", World]:
-    """Each agent's world. Agents that were given the same `env` share one."""
-    held: dict[int, World] = {}
+def hold_environments(
+    agent: AgentSettings, stack: AsyncExitStack, seed: int | None
+) -> dict[AgentSettings, EnvironmentSession]:
+    """Agents that were given the same `env` share one session."""
+    held: dict[int, EnvironmentSession] = {}
     for each in walk_agents(agent):
         if each.env is not None and id(each.env) not in held:
-            held[id(each.env)] = world = World(each.env, seed)
-            stack.push_async_callback(world.close)
+            held[id(each.env)] = session = EnvironmentSession(each.env, seed)
+            stack.push_async_callback(session.close)
     return {each: held[id(each.env)] for each in walk_agents(agent) if each.env is not None}
 
 
 async def connect_servers(
-    agent: "Agent", stack: AsyncExitStack, notify: Callable[[str], None]
-) -> dict["Agent", Sequence[Tool]]:
+    agent: AgentSettings, stack: AsyncExitStack, notify: Callable[[str], None]
+) -> dict[AgentSettings, Sequence[Tool]]:
     """Each agent's MCP tools. Agents that list the same servers share the connections."""
     users = [each for each in walk_agents(agent) if servers(each)]
     if not users:

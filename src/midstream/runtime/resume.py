@@ -1,6 +1,7 @@
 """Rebuilds a conversation from its log, and tells the model what was lost. Nothing is run."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from midstream.events import (
@@ -19,15 +20,19 @@ from midstream.events import (
 )
 from midstream.kernel.protocol import Kernel
 from midstream.messages import Call, CallResult, Message, Part, Text, Usage
-from midstream.runtime.agent_run import Actor
-from midstream.runtime.feedback import clip, join, signature
+from midstream.runtime.feedback import signature
+from midstream.runtime.history import History
 from midstream.store.log import Journal
+from midstream.text import clip, join
+from midstream.tools.executor import NOT_MADE
 
 _UNKNOWN = "outcome unknown"
 
 
 @dataclass
-class Past:
+class ResumeState:
+    """How a conversation stood when its log ended. Give it each logged event, in order."""
+
     messages: list[Message] = field(default_factory=list)
     mid_task: bool = False
     """Whether the host died during a task."""
@@ -36,22 +41,20 @@ class Past:
     last_statement: int = 0
     """The sequence number at which a statement last started."""
     untold: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """What was done after the last feedback: by id, the deed and how it ended."""
+    """What was done after the last feedback: by id, the effect and how it ended."""
     _sources: dict[str, str] = field(default_factory=dict)
 
     @property
     def unknown(self) -> list[str]:
-        return [deed for deed, status in self.untold.values() if status == _UNKNOWN]
+        return [effect for effect, status in self.untold.values() if status == _UNKNOWN]
 
-    def read(self, events: Iterable[tuple[int, Event]]) -> "Past":
-        for number, event in events:
-            self.time = event.time
-            if isinstance(event, StatementStarted):
-                self.last_statement = number
-            self._note_deed(str(number), event)
-            if not event.roles:
-                self._note_history(event)
-        return self
+    def observe(self, number: int, event: Event) -> None:
+        self.time = event.time
+        if isinstance(event, StatementStarted):
+            self.last_statement = number
+        self._note_effect(str(number), event)
+        if not event.roles:
+            self._note_history(event)
 
     def notice(self, variables: str) -> Message | None:
         """The turn that makes the history valid and true again."""
@@ -61,11 +64,11 @@ class Past:
             for call in last
             if isinstance(call, Call)
         ]
-        deeds = [f"- {deed}: {status}" for deed, status in self.untold.values()]
+        effects = [f"- {effect}: {status}" for effect, status in self.untold.values()]
         text = join(
             "The program was killed during the last task." if self.mid_task else "",
-            "In its last step:" if deeds else "",
-            clip("\n".join(deeds), 8_000),
+            "In its last step:" if effects else "",
+            clip("\n".join(effects), 8_000),
             "Check before you repeat anything whose outcome is unknown." if self.unknown else "",
             variables,
         )
@@ -85,7 +88,7 @@ class Past:
             case TaskStarted() | TaskEnded():
                 self.mid_task = isinstance(event, TaskStarted)
 
-    def _note_deed(self, number: str, event: Event) -> None:
+    def _note_effect(self, number: str, event: Event) -> None:
         match event:
             case StatementQueued():
                 self._sources[event.id] = clip(event.source.strip(), 400)
@@ -93,26 +96,41 @@ class Past:
                 self.untold[id] = f"the statement `{self._sources.get(id, '')}`", _UNKNOWN
             case CallStarted(id, tool, arguments, read_only=False):
                 self.untold[id] = f"the call {signature(tool, arguments)}", _UNKNOWN
+            case CallEnded(id, "cancelled", result) if result == NOT_MADE:
+                self.untold.pop(id, None)
             case StatementEnded(id, status) | CallEnded(id, status) if id in self.untold:
                 self.untold[id] = self.untold[id][0], _UNKNOWN if status == "cancelled" else status
             case FileEdited(path):
                 self.untold[number] = f"an edit of {path}", "done"
 
 
-async def restore(past: Past, journal: Journal, kernel: Kernel | None, actor: Actor) -> None:
-    """Load the saved variables, and say how things stand."""
-    for deed in past.unknown:
-        actor.emit(Notice(f"The program was killed during {deed}: {_UNKNOWN}.", "warning"))
-    variables = await _load(past, journal, kernel) if kernel and past.last_statement else ""
+async def restore(
+    past: ResumeState,
+    journal: Journal,
+    kernel: Kernel | None,
+    history: History,
+    emit: Callable[[Event], None],
+) -> TaskEnded | None:
+    """Load the saved variables, and say how things stand. Returns a killed task's logged end."""
+    for effect in past.unknown:
+        emit(Notice(f"The program was killed during {effect}: {_UNKNOWN}.", "warning"))
+    variables = await _load(past, journal, kernel, emit) if kernel and past.last_statement else ""
     if notice := past.notice(variables):
-        actor.history.add(notice)
-    if past.mid_task:
-        journal.append(TaskEnded("failed", None, Usage(), "It was killed.", time=past.time))
+        history.add(notice)
+    if not past.mid_task:
+        return None
+    ended = TaskEnded("failed", None, Usage(), "It was killed.", time=past.time)
+    journal.record(ended)
+    return ended
 
 
-async def _load(past: Past, journal: Journal, kernel: Kernel) -> str:
-    saved = journal.variables()
+async def _load(
+    past: ResumeState, journal: Journal, kernel: Kernel, emit: Callable[[Event], None]
+) -> str:
+    saved = await asyncio.to_thread(journal.variables)
     lost = saved.lost | await kernel.load(saved.data) if saved else {}
+    if lost:
+        emit(Notice(f"These variables could not be kept: {', '.join(lost)}.", "warning"))
     kept = ", ".join(await kernel.variables())
     stale = saved is None or saved.sequence < past.last_statement
     return join(

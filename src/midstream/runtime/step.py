@@ -5,17 +5,20 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from midstream.cancellation import task_group
 from midstream.events import (
+    AnswerWritten,
     CallRefused,
     CallRepaired,
     CodeWritten,
     Ending,
     ImageShown,
     ReasoningWritten,
+    Status,
     TextWritten,
 )
 from midstream.messages import Image, Message, Usage
-from midstream.models.protocol import Delta, Model, ModelError, Request
+from midstream.models.protocol import Delta, Model, ModelError, Request, Truncated
 from midstream.reply.pieces import (
     BlockClosed,
     BlockOpened,
@@ -27,110 +30,121 @@ from midstream.reply.pieces import (
     Thought,
 )
 from midstream.runtime import feedback
-from midstream.runtime.assembler import Contradiction, Direct, Draft, History, Item
+from midstream.runtime.assembler import (
+    Contradiction,
+    NativeCall,
+    ReplyAssembler,
+    ReplyItem,
+    ReplyParts,
+)
 from midstream.runtime.block import BlockRun
 from midstream.runtime.builtins import RUN_CODE
-from midstream.runtime.calls import Calls
-from midstream.runtime.context import Scope
-from midstream.runtime.edits import edit
-from midstream.runtime.feedback import Report, Stop
-from midstream.runtime.native import DirectCalls
-from midstream.runtime.stream import Stream
+from midstream.runtime.context import Feedback, StepContext, StepStop, StepToken
+from midstream.runtime.native import NativeCalls
+from midstream.runtime.stream import ReplyStream
+
+_ENDING_FOR: dict[Status, Ending] = {"cut": "person", "limit": "limit", "waiting": "waiting"}
 
 
 @dataclass(frozen=True)
 class StepResult:
+    """What came of one reply."""
+
     ending: Ending
     messages: tuple[Message, ...]
     """What history gains: the reply up to the cut, and the feedback on it."""
     usage: Usage
     acted: bool
     """Whether the reply held an action, even an unfinished one."""
+    progressed: bool
+    """Whether any statement, call or edit was reached."""
     prose: str
     answer: Any = None
     error: ModelError | None = None
+    truncated: Truncated | None = None
 
 
 class Step:
-    """The stream feeds `_show`, which queues actions; `run` takes them one at a time.
+    """One model reply and all that it sets off, as two coroutines in one task group.
 
+    `_read_reply` parses the stream and queues actions. `_run_actions` takes them one at a time.
     Only actions decide the cut, in their order, so what runs does not depend on timing.
     """
 
-    def __init__(self, scope: Scope, model: Model, request: Request, max_chars: int) -> None:
-        self._scope = scope
-        self._draft = Draft(scope, starts_in_think=getattr(model, "starts_in_think", False))
-        self._unshown: deque[Item] = deque()
-        self._actions: asyncio.Queue[Item | None] = asyncio.Queue()
-        self._gate: Item | None = None
+    def __init__(
+        self, context: StepContext, model: Model, request: Request, max_chars: int
+    ) -> None:
+        self._context, self._token = context, StepToken()
+        starts_in_think = getattr(model, "starts_in_think", False)
+        self._assembler = ReplyAssembler(context, starts_in_think=starts_in_think)
+        self._stream = ReplyStream(model, request, max_chars, self._receive, context.emit)
+        self._unshown: deque[ReplyItem] = deque()
+        self._actions: asyncio.Queue[ReplyItem | None] = asyncio.Queue()
+        self._gate: ReplyItem | None = None
+        """An action that may cut the reply. Nothing after it is shown until it has run."""
         self._block: BlockRun | None = None
-        self._reports: list[Report] = []
-        self._direct = DirectCalls(scope, self._reports)
-        self._edit_calls = Calls(scope)
+        self._feedback: list[Feedback] = []
         self._prose: list[str] = []
-        self._acted = False
-        self._stop: Stop | None = None
-        self._kept: History | None = None
+        self._kept: ReplyParts | None = None
+        """The reply up to the last action that was reached."""
+        self._acted = self._reading_ended = False
         self._fault: Exception | None = None
-        self._stream = Stream(model, request, max_chars, self._receive, scope.emit)
-        self._stream.done.add_done_callback(self._stream_ended)
 
     async def run(self, input_estimate: int) -> StepResult:
-        try:
-            while not self._stop and (item := await self._actions.get()) and not self._stop:
-                self._kept = item.history or self._kept
-                stop = await self._act(item)
-                self._stop = self._stop or stop
-                if item is self._gate and not self._stop:
-                    self._gate = None
-                    self._show()
-            if self._stop and self._stop.ending in ("answer", "output") and not self._more_came():
-                self._stream.close_unless_ending()
-            else:
-                self._stream.close()
-        except BaseException:
-            self.cut("error")
-            raise
-        finally:
-            await self._wind_up()
+        with self._context.task.on_cancel(self._stop_with_task):
+            async with task_group() as group:
+                calls = NativeCalls(self._context, self._token, group, self._feedback)
+                group.create_task(self._read_reply())
+                try:
+                    await self._run_actions(calls)
+                except BaseException:
+                    self.cut("error")
+                    raise
+                finally:
+                    if stop := await calls.settle():
+                        self._token.cancel(stop)
+                    if self._block:
+                        self._feedback.append(await self._block.close())
         if self._fault:
             raise self._fault
-        if not self._stream.done.cancelled():
-            self._stream.done.result()  # a fault in the model's own code, or in ours
         return self._result(self._stream.usage(input_estimate))
 
     def cut(self, ending: Ending) -> None:
         """Close the stream and stop what is running, now."""
         busy = self._gate or not self._actions.empty() or (self._block and self._block.busy)
-        if not (self._stop or busy):
-            self._kept = self._draft.so_far  # all that is whole has been dealt with
-        self._stop = self._stop or Stop(ending)
+        if not (self._token.cancelled or busy):
+            self._kept = self._assembler.so_far  # All that is whole has been dealt with.
+        self._token.cancel(StepStop(ending))
         self._stream.close()
-        self._direct.interrupt()
-        self._edit_calls.cancel()
         if self._block:
             self._block.interrupt()
         self._actions.put_nowait(None)
 
-    def _receive(self, delta: Delta) -> None:
-        if isinstance(delta, Image):
-            self._scope.emit(ImageShown("", delta))
-        self._unshown.extend(self._draft.feed(delta))
-        self._show()
+    def _stop_with_task(self) -> None:
+        assert self._context.task.reason
+        self.cut(_ENDING_FOR.get(self._context.task.reason.status, "stopped"))
 
-    def _stream_ended(self, _: object) -> None:
+    async def _read_reply(self) -> None:
         try:
+            await self._stream.read()
             if self._stream.finished:
-                self._unshown.extend(self._draft.finish())
+                self._unshown.extend(self._assembler.finish())
+            self._reading_ended = True
             self._show()
-        except Exception as error:  # In a callback, it would reach only the loop's handler.
+        except Exception as error:  # Raised here, it would cancel a statement with no report.
             self._fault = error
             self.cut("error")
 
+    def _receive(self, delta: Delta) -> None:
+        if isinstance(delta, Image):
+            self._context.emit(ImageShown("", delta))
+        self._unshown.extend(self._assembler.feed(delta))
+        self._show()
+
     def _show(self) -> None:
         """Turn pieces into events and actions, up to the next point where the reply may be cut."""
-        emit = self._scope.emit
-        while self._unshown and not self._gate and not self._stop:
+        emit = self._context.emit
+        while self._unshown and not self._gate and not self._token.cancelled:
             item = self._unshown.popleft()
             match item.piece:
                 case Prose(text):
@@ -138,11 +152,12 @@ class Step:
                     emit(TextWritten(text))
                 case Thought(text):
                     emit(ReasoningWritten(text))
-                case CallRepaired():
+                case CallRepaired() | AnswerWritten():
                     emit(item.piece)
                 case BlockOpened(language):
                     self._acted = True
-                    self._block = BlockRun(self._scope, language, item.call_id, self._spare_tokens)
+                    self._block = BlockRun(self._context, language, item.call_id, self._save_tokens)
+                    self._block.announce()
                 case Code(text) if self._block:
                     emit(CodeWritten(self._block.id, text))
                 case Statement() if self._block:
@@ -151,62 +166,72 @@ class Step:
                 case _:
                     self._acted = True
                     self._actions.put_nowait(item)
-                    if not isinstance(item.piece, Direct):
+                    if not isinstance(item.piece, NativeCall):
                         self._gate = item
-        self._spare_tokens()
-        if self._stream.done.done() and not self._unshown and not self._gate:
+        self._save_tokens()
+        if self._reading_ended and not self._unshown and not self._gate:
             self._actions.put_nowait(None)
 
-    def _spare_tokens(self) -> None:
+    def _save_tokens(self) -> None:
         """A closed block that has printed will cut the reply, so don't wait for its last line."""
         if self._gate and self._block and self._block.host.shown:
-            if self._more_came():
-                self._stream.close()
+            self._close_stream(gently=True)
+
+    def _close_stream(self, *, gently: bool) -> None:
+        more = any(not isinstance(i.piece, Prose) or i.piece.text.strip() for i in self._unshown)
+        if gently and not more:
             self._stream.close_unless_ending()
+        else:
+            self._stream.close()
 
-    def _more_came(self) -> bool:
-        return any(not isinstance(i.piece, Prose) or i.piece.text.strip() for i in self._unshown)
+    async def _run_actions(self, calls: NativeCalls) -> None:
+        token = self._token
+        while not token.cancelled and (item := await self._actions.get()) and not token.cancelled:
+            self._kept = item.history or self._kept
+            if stop := await self._act(item, calls):
+                token.cancel(stop)
+                self._close_stream(gently=stop.ending in ("answer", "output"))
+            elif item is self._gate and not token.cancelled:
+                self._gate = None
+                self._show()
 
-    async def _act(self, item: Item) -> Stop | None:
-        if isinstance(item.piece, Direct):
+    async def _act(self, item: ReplyItem, calls: NativeCalls) -> StepStop | None:
+        if isinstance(item.piece, NativeCall):
             assert item.call_id
-            return await self._direct.start(item.call_id, item.piece)
-        if stop := await self._direct.settle() or self._stop:
+            return await calls.start(item.call_id, item.piece)
+        if stop := await calls.settle() or self._token.reason:
             return stop
         if isinstance(item.piece, Edit | EditSearch):
-            return await edit(self._scope, item.piece, self._edit_calls, self._reports)
+            return await calls.edit(item.piece)
         assert self._block
         if isinstance(item.piece, Contradiction):
-            self._scope.emit(CallRefused(RUN_CODE.name, "malformed", item.piece.message))
+            self._context.emit(CallRefused(RUN_CODE.name, "malformed", item.piece.message))
             return self._block.fail(item.piece.message)
         if isinstance(item.piece, BlockClosed):
             stop = await self._block.finish()
-            self._reports.append(await self._block.close())
+            self._feedback.append(await self._block.close())
             self._block = None
             return stop
         return await self._block.run_next()
 
-    async def _wind_up(self) -> None:
-        stop = await self._direct.settle()
-        self._stop = self._stop or stop
-        if self._block:
-            if not self._stop:
-                self._block.break_off()
-            self._reports.append(await self._block.close())
-        await asyncio.wait([self._stream.done])
-
     def _result(self, usage: Usage) -> StepResult:
-        stream, stop = self._stream, self._stop
-        ending: Ending = (
-            "finished" if stream.finished else "limit" if stream.truncated else "dropped"
-        )
+        stream, stop = self._stream, self._token.reason
+        unbroken: Ending = "finished" if stream.finished else "dropped"
+        ending = stop.ending if stop else "limit" if stream.truncated else unbroken
         # A broken-off block is kept to its last whole statement, for the model to go on from.
-        whole_so_far = not stop and not (self._block and self._block.started)
-        parts = self._draft.so_far() if whole_so_far else self._kept() if self._kept else ()
-        acted = self._acted or self._draft.unfinished_call is not None
-        if stop:
-            ending = stop.ending
-        note = feedback.on_ending(ending, stream.truncated if not stop else None, acted=acted)
-        messages = feedback.messages(parts, self._reports, note)
-        answer, error = (stop.answer, None) if stop else (None, stream.error)
-        return StepResult(ending, messages, usage, acted, "".join(self._prose), answer, error)
+        whole = not stop and not (self._block and self._block.started)
+        parts = self._assembler.so_far() if whole else self._kept() if self._kept else ()
+        acted = self._acted or self._assembler.unfinished_call is not None
+        truncated = None if stop else stream.truncated
+        note = feedback.on_ending(ending, truncated, acted=acted)
+        return StepResult(
+            ending,
+            feedback.messages(parts, self._feedback, note),
+            usage,
+            acted,
+            progressed=self._kept is not None,
+            prose="".join(self._prose),
+            answer=stop.answer if stop else None,
+            error=None if stop else stream.error,
+            truncated=truncated,
+        )

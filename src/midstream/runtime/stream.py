@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import aclosing, nullcontext
 from dataclasses import replace
 
+from midstream.cancellation import Cancelled, CancelToken
 from midstream.events import Event, Notice, ReplyEnded
-from midstream.kernel.tasks import start_soon
 from midstream.messages import Text, Usage
 from midstream.models.protocol import (
     CallGrew,
@@ -18,17 +18,17 @@ from midstream.models.protocol import (
     Thinking,
     Truncated,
 )
+from midstream.text import CHARS_PER_TOKEN
 
-CHARS_PER_TOKEN = 4
 _LINGER_SECONDS = 0.1
 _DELTAS_BETWEEN_TURNS = 16
 _CROWD = 32
 _HOLD_SECONDS = 0.025
-_reading: set["Stream"] = set()
+_reading: set["ReplyStream"] = set()
 
 
-class Stream:
-    """Reads in a task of its own, which `done` is. `on_delta` is not called once it is closed.
+class ReplyStream:
+    """One model reply, passed to `on_delta` as it arrives, until it ends or is closed.
 
     Text that arrives together is passed on as one delta, so a busy host does less for each token.
     In a crowd of streams, text waits a moment for more, unless it ends a line. That leaves the
@@ -47,19 +47,18 @@ class Stream:
         """Whether the reply ended normally."""
         self.truncated: Truncated | None = None
         self.error: ModelError | None = None
-        self._model, self._max_chars = model, max_chars
+        self._model, self._request, self._max_chars = model, request, max_chars
         self._on_delta, self._emit = on_delta, emit
         self._usage: Usage | None = None
         self._chars = self._deltas = 0
         self._lingering = False
         self._held: Delta | None = None
         self._fault: Exception | None = None
-        self.done = start_soon(self._read(request))
+        self._closed = CancelToken[bool]()
 
     def close(self) -> None:
         self._lingering = True
-        if not self.done.cancelling():
-            self.done.cancel()
+        self._closed.cancel(True)
 
     def close_unless_ending(self) -> None:
         """A reply that is about to end may do so, which saves its usage and its connection."""
@@ -84,19 +83,17 @@ class Stream:
             return replace(usage, cost=price(usage))
         return usage
 
-    async def _read(self, request: Request) -> None:
+    async def read(self) -> None:
+        """Read to the end. A `ModelError` is kept in `error`, and any other fault is raised."""
         _reading.add(self)
         try:
-            deltas = self._model.stream(request)
-            async with aclosing(deltas) if hasattr(deltas, "aclose") else nullcontext():  # type: ignore[type-var]
-                async for delta in deltas:
-                    if not self._take(delta):
-                        return
-                    if self._deltas % _DELTAS_BETWEEN_TURNS == 0:
-                        await asyncio.sleep(0)  # a stream that never waits must not hog the loop
+            with self._closed.interruptible():
+                ended = await self._read_deltas()
             lingered = self._lingering
             self._pass_on()
-            self.finished = not (self.truncated or lingered or self._fault)
+            self.finished = ended and not (self.truncated or lingered or self._fault)
+        except Cancelled:
+            pass
         except ModelError as error:
             self.error = error
         except (ConnectionError, TimeoutError) as error:
@@ -107,6 +104,17 @@ class Stream:
             self._emit(ReplyEnded())
             if self._fault:
                 raise self._fault
+
+    async def _read_deltas(self) -> bool:
+        """Returns whether the stream came to its own end."""
+        deltas = self._model.stream(self._request)
+        async with aclosing(deltas) if hasattr(deltas, "aclose") else nullcontext():  # type: ignore[type-var]
+            async for delta in deltas:
+                if not self._take(delta):
+                    return False
+                if self._deltas % _DELTAS_BETWEEN_TURNS == 0:
+                    await asyncio.sleep(0)  # A stream that never waits must not hog the loop.
+        return True
 
     def _take(self, delta: Delta) -> bool:
         """Returns whether to read on."""
@@ -141,7 +149,7 @@ class Stream:
         if not joined:
             self._pass_on()
         self._held = joined or delta
-        loop = self.done.get_loop()
+        loop = asyncio.get_running_loop()
         if not text:
             self._pass_on()
         elif len(_reading) < _CROWD or "\n" in text or "\\n" in text:
@@ -169,9 +177,9 @@ async def reply_text(
         if isinstance(delta, str | Text):
             texts.append(delta if isinstance(delta, str) else delta.text)
 
-    stream = Stream(model, request, max_chars, keep, lambda _: None)
+    stream = ReplyStream(model, request, max_chars, keep, lambda _: None)
     try:
-        await stream.done
+        await stream.read()
     finally:
         if spend:
             spend(stream.usage(sum(len(m.text) for m in request.messages) // CHARS_PER_TOKEN))

@@ -4,7 +4,7 @@ They are derived from events, and hold no prompts, arguments or results.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from midstream.events import (
@@ -18,6 +18,7 @@ from midstream.events import (
     TaskStarted,
 )
 from midstream.messages import Usage
+from midstream.tools.executor import CallRecord
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -25,12 +26,14 @@ if TYPE_CHECKING:
 _PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini", "azure": "azure.ai.openai"}
 
 
-def tracer(conversation: str, agent: str) -> Callable[[Event], None] | None:
-    """A listener, if the program uses OpenTelemetry. One that has not imported it does not."""
-    return _Spans(conversation, agent) if "opentelemetry.trace" in sys.modules else None
+def tracer(conversation: str, agent: str) -> "Tracer | None":
+    """A tracer, if the program uses OpenTelemetry. One that has not imported it does not."""
+    return Tracer(conversation, agent) if "opentelemetry.trace" in sys.modules else None
 
 
-class _Spans:
+class Tracer:
+    """Opens and ends a span for each task, step and call that it observes."""
+
     def __init__(self, conversation: str, agent: str) -> None:
         from opentelemetry import trace
 
@@ -40,7 +43,7 @@ class _Spans:
         self._models: dict[str | None, dict[str, str]] = {}
         self._replied: dict[str | None, float] = {}
 
-    def __call__(self, event: Event) -> None:
+    def observe(self, event: Event) -> None:
         task = event.parent
         match event:
             case TaskStarted():
@@ -73,6 +76,14 @@ class _Spans:
                 self._models.pop(task, None)
                 error = status if status == "failed" else None
                 self._end(("invoke_agent", task), event.time, error, _usage(usage))
+
+    async def around_call(self, call: CallRecord, proceed: Callable[[], Awaitable[Any]]) -> Any:
+        """Nest the tool's own spans under its call's. An exception's text stays out of the span."""
+        from opentelemetry.trace import use_span
+
+        span = self._open["execute_tool", call.id]
+        with use_span(span, record_exception=False, set_status_on_exception=False):
+            return await proceed()
 
     def _start(
         self,

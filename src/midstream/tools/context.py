@@ -3,7 +3,10 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_origin
+
+from midstream.tools.introspection import signature_of
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -12,6 +15,7 @@ if TYPE_CHECKING:
 else:
     Deps = TypeVar("Deps")
 
+T = TypeVar("T")
 Progress = Callable[[float, float | None, str], None]
 
 _WRITTEN = re.compile(r"(?:midstream\.)?Context(?:\[.*\])?", re.DOTALL)
@@ -53,3 +57,16 @@ def wants_context(parameter: inspect.Parameter, function: object) -> bool:
     """A lambda cannot annotate, so a callback's parameter may ask by being named `ctx`."""
     names = getattr(function, "__globals__", {})
     return parameter.name == "ctx" or is_context(parameter.annotation, names)
+
+
+def with_context(function: Callable[..., T], context: Context, *values: Any) -> Callable[[], T]:
+    """A call of `function` on `values`. If it has one more parameter, that one gets the context."""
+    parameters = list(signature_of(function).parameters.values())
+    asking = [each for each in parameters if wants_context(each, function)]
+    if asking and asking[0].kind is asking[0].KEYWORD_ONLY:
+        return partial(function, *values, **{asking[0].name: context})
+    required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    if not asking and len(required) <= len(values):
+        return partial(function, *values)
+    at = parameters.index(asking[0]) if asking else 0
+    return partial(function, *values[:at], context, *values[at:])

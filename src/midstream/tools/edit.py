@@ -11,7 +11,7 @@ from midstream.events import FileEdited
 from midstream.reply.edits import EditError, check, edited, lines_of
 from midstream.store.files import FileError, locate, read_file, write_file
 
-__all__ = ["EditError", "apply_edit", "check_search"]
+__all__ = ["EditError", "apply_edit", "check_search", "require_whole"]
 
 LARGEST_FILE = 10_000_000
 _CONTEXT = 3
@@ -25,6 +25,13 @@ def check_search(workspace: Path, path: str | None, search: str) -> None:
     check(name, (text or "").removeprefix(_BOM), search)
 
 
+def require_whole(sections: Sequence[str], terminated: bool) -> None:
+    if not terminated:
+        raise EditError("unterminated-edit", "The edit has no >>>>>>> REPLACE line to end it.")
+    if len(sections) < 2:
+        raise EditError("missing-divider", "The edit has no ======= line after its SEARCH text.")
+
+
 def apply_edit(
     workspace: Path, path: str | None, sections: Sequence[str], terminated: bool = True
 ) -> FileEdited:
@@ -32,10 +39,7 @@ def apply_edit(
 
     `sections` is `(search, replacement)`, or more where dividers leave the split open.
     """
-    if not terminated:
-        raise EditError("unterminated-edit", "The edit has no >>>>>>> REPLACE line to end it.")
-    if len(sections) < 2:
-        raise EditError("missing-divider", "The edit has no ======= line after its SEARCH text.")
+    require_whole(sections, terminated)
     with _refusals():
         name, text = _read(workspace, path, sections[0])
         old = (text or "").removeprefix(_BOM)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
+from midstream.cancellation import Cancelled
 from midstream.deadline import Deadline
 from midstream.events import (
     ApprovalAnswered,
@@ -31,6 +32,8 @@ from midstream.tools.invoke import Checked, check, run_tool
 from midstream.tools.results import ToolResult, encode
 from midstream.tools.tool import Tool
 
+NOT_MADE = "It was not made."
+"""The `result` of a call that was cancelled after its `CallStarted` and before it began."""
 _RECORDED_RESULT_CHARS = 200_000
 
 logger = logging.getLogger("midstream.tools")
@@ -61,7 +64,8 @@ class CallRecord:
     """Its validated form. The executor fills this in, unless the caller has."""
     approved: bool = False
     """Whether an earlier run's request has been approved, so that nobody is asked again."""
-    state: Literal["not made", "made", "unknown", "running"] = "not made"
+    state: Literal["not made", "made", "unknown", "running", "replayed"] = "not made"
+    """`running`: its thread outlived a cut. `replayed`: it got an earlier call's result."""
     result: ToolResult | None = None
     shows: bool = False
     """Set by a hook if the model must see something after the call, as after a `print`."""
@@ -78,6 +82,9 @@ CallHook = Callable[[CallRecord, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 class UntimedTool(Tool):
     """A tool that has limits of its own, such as a role. Its time is not its caller's."""
+
+    own_kernel = False
+    """Whether it runs apart from its caller's kernel, so that native calls of it may overlap."""
 
 
 async def _nothing(*_: object) -> None:
@@ -104,9 +111,8 @@ class ToolExecutor:
     commit: Callable[[Event], Awaitable[None]] = _nothing
     """Emits an event that announces an effect, and returns once it is stored."""
     before_effects: Callable[[], Awaitable[None]] = _nothing
-    on_deferred: Callable[[ApprovalRequested], None] = _ignore
-    on_detached: Callable[[CallRecord, asyncio.Future[Any]], None] = _ignore
-    """Given a call whose thread runs on after a cut, and the future of what it returns."""
+    on_detached: Callable[["ToolExecutor", CallRecord, asyncio.Future[Any]], None] = _ignore
+    """Given a call whose thread runs on after a cut, and the future to `settle` it with."""
 
     def may_ask(self, tool: Tool) -> bool:
         return bool(tool.approve) or self.asks(tool)
@@ -125,7 +131,7 @@ class ToolExecutor:
                 if not tool.read_only:
                     await self.before_effects()
             with deadline.paused() if isinstance(tool, UntimedTool) else nullcontext():
-                return await self._run(call, checked, context)
+                return await self._run(call, checked, context, deadline)
 
     async def require_approval(
         self, id: str, name: str, shown: dict[str, Any], written: dict[str, Any] | None = None
@@ -139,7 +145,6 @@ class ToolExecutor:
             self.emit(ApprovalAnswered(id, False, cancelled=True))
             raise
         if decision.later:
-            self.on_deferred(request)
             raise Deferred(f"{name} has not run. It waits for the user's approval.")
         self.answer(request, decision)
 
@@ -157,26 +162,33 @@ class ToolExecutor:
         except Exception as error:
             return self._failed(call, error)
 
-    async def _run(self, call: CallRecord, checked: Checked, context: Context) -> ToolResult:
+    async def _run(
+        self, call: CallRecord, checked: Checked, context: Context, deadline: Deadline
+    ) -> ToolResult:
         tool, threads = call.tool, list[asyncio.Future[Any]]()
         context._report = self._reporter(call)
         proceed: Callable[[], Awaitable[Any]] = partial(run_tool, checked, context, threads.append)
         for hook in reversed(self.hooks):
             proceed = partial(hook, call, proceed)
-        call.state = "unknown"
         token = current_call.set(call)
         try:
             await self.commit(
                 CallStarted(call.id, tool.name, call.arguments, tool.read_only, call.statement)
             )
+            if deadline.cancelled:  # Storing the event failed, or a listener cut at it.
+                raise Cancelled
+            call.state = "unknown"
             return self._succeeded(call, await proceed())
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, Cancelled):
             if threads and not tool.read_only:
                 call.state = "running"
                 self.emit(CallDetached(call.id))
-                self.on_detached(call, threads[-1])
+                self.on_detached(self, call, threads[-1])
             else:
-                self.emit(CallEnded(call.id, "cancelled", ""))
+                self.emit(CallEnded(call.id, "cancelled", NOT_MADE * (call.state == "not made")))
+            raise
+        except Deferred as deferred:  # From a call that a role made.
+            self.emit(CallEnded(call.id, "cancelled", str(deferred)))
             raise
         except Exception as error:
             self._failed(call, error)

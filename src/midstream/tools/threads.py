@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -35,15 +36,14 @@ async def on_thread(function: Callable[[], T], on_abandoned: OnAbandoned = None)
     ended: asyncio.Future[T] = loop.create_future()
 
     def work() -> None:
-        report: Callable[[Any], None]
         try:
-            report, outcome = ended.set_result, function()
+            report = partial(ended.set_result, function())
         except StopIteration as error:  # A future cannot hold one.
-            report, outcome = ended.set_exception, RuntimeError(f"StopIteration: {error}")
+            report = partial(ended.set_exception, RuntimeError(f"StopIteration: {error}"))
         except BaseException as error:
-            report, outcome = ended.set_exception, error
+            report = partial(ended.set_exception, error)
         with suppress(RuntimeError):  # The loop has closed, and nobody waits.
-            loop.call_soon_threadsafe(report, outcome)
+            loop.call_soon_threadsafe(report)
 
     # Reading the exception keeps asyncio from logging that of an abandoned thread.
     ended.add_done_callback(asyncio.Future.exception)

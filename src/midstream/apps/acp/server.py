@@ -1,7 +1,6 @@
 """Answers an editor's requests."""
 
 import asyncio
-import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -152,8 +151,7 @@ class Server:
 
     async def _open(self, folder: Path, listed: Sequence[Listed], resume: str) -> Session:
         with _reported_as(_FAILED):
-            agent = copy.copy(self._setup.agent)
-        agent.workspace, agent.tools = folder.resolve(), list(agent.tools)
+            agent = self._setup.agent.replace(workspace=folder)
         notes = list(self._setup.notes)
         for each in listed:
             # An editor may well pass a server that --mcp names too.

@@ -1,7 +1,6 @@
 """A conversation as the server keeps it. Its kernel runs only while it is in use."""
 
 import asyncio
-import copy
 import logging
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
@@ -17,6 +16,7 @@ from midstream.messages import Image
 from midstream.runtime.conversation import Conversation
 
 APPROVAL_SECONDS = 3_600.0
+_SHUTTING_DOWN = "The server is shutting down."
 
 _logger = logging.getLogger(__name__)
 
@@ -44,8 +44,7 @@ class Hosted:
         """Set while it is awake."""
         self.latest_run: tuple[object, int] | None = None
         """What asked for the latest AG-UI run, and the number of that run's first event."""
-        self._agent = copy.copy(agent)
-        self._agent.workspace = folder
+        self._agent = agent.replace(workspace=folder)
         self._idle_seconds, self._starts = idle_seconds, starts
         self._chat: Conversation | None = None
         self._order: _Order | None = None
@@ -73,9 +72,9 @@ class Hosted:
         self._resting = True
         self._stirred.set()
         if self._order and not self._order.began.done():
-            self._give_up(Refusal(503, "The server is shutting down."))
+            self._give_up(Refusal(503, _SHUTTING_DOWN))
         elif self._chat:
-            self._chat.cut()
+            self._chat.abort(_SHUTTING_DOWN)
 
     async def cut(self, note: str) -> None:
         if self._order:
@@ -120,7 +119,7 @@ class Hosted:
             while order := self._order or await self._next_order():
                 async for _ in chat.send(order.text, order.images):
                     if self._resting:
-                        chat.cut()
+                        chat.abort(_SHUTTING_DOWN)
 
     async def _next_order(self) -> _Order | None:
         self._stirred.clear()
@@ -150,7 +149,9 @@ class Hosted:
         assert self._chat
         loop = asyncio.get_running_loop()
         self._approvals[request.id] = loop.create_future()
-        abandoned = loop.call_later(APPROVAL_SECONDS, self._chat.cut)
+        abandoned = loop.call_later(
+            APPROVAL_SECONDS, self._chat.abort, "Nobody answered a request for approval."
+        )
         try:
             return await self._approvals[request.id]
         finally:
