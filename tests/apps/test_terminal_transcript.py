@@ -8,7 +8,7 @@ from midstream import events as e
 from midstream.apps.printable import printable
 from midstream.apps.terminal.code import highlight
 from midstream.apps.terminal.mentions import attach
-from midstream.apps.terminal.transcript import Transcript
+from midstream.apps.terminal.scrollback import Scrollback
 from midstream.messages import Image
 
 MARKDOWN = (
@@ -20,7 +20,7 @@ ACTIVE = "\x1b[2J\x1b]0;x\x07\x9b\u202e[red]&#x202e;"
 
 
 def entries(*events):
-    transcript = Transcript()
+    transcript = Scrollback()
     for event in (e.TaskStarted("Go", "model"), *events):
         transcript.show(event)
     transcript.break_off()
@@ -118,8 +118,8 @@ def test_plans_repairs_figures_and_downloads_are_shown():
     assert list(filter(None, drawn)) == [
         "· Downloading m: 8 of 9 MB.",
         *("[x] Read", "[ ] Sum"),
-        "~ Mended a call of price: Price is price.",
-        "▣ Figure: figures/1.png",
+        "~ Fixed a call of price: Price is price.",
+        "▣ Figure: figures/1.png (/open 1)",
     ]
 
 

@@ -40,7 +40,7 @@ def do_task(
             from midstream.apps.progress import Progress
 
             progress = stack.enter_context(Progress())
-            show, approve = progress.show, progress.pausing(approve)
+            show, approve = progress.show, progress.paused()(approve)
         for note in setup.notes:
             show(Notice(note))
         result = asyncio.run(_converse(setup, task, show, approve if sys.stdin.isatty() else None))

@@ -53,7 +53,7 @@ def print_conversation(id: str) -> None:
     progress = Progress(sys.stdout)
     for _, event in log.events(id):
         if isinstance(event, TaskStarted) and not event.roles:
-            progress = Progress(sys.stdout)
+            progress.show_unfinished()
             print(printable(f"\nTask: {event.task}"))
         elif isinstance(event, TaskEnded) and not event.roles:
             progress.show_unfinished()

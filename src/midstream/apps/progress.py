@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Self, TextIO
 
@@ -11,21 +12,19 @@ from rich.live import Live
 from rich.text import Text
 
 from midstream import events as e
+from midstream.apps import transcript as t
 from midstream.apps.printable import printable
-from midstream.apps.wording import answer_text, call_text, score_text, usage_text
+from midstream.apps.wording import score_text, usage_text
 from midstream.plural import counted
 
-Ask = Callable[[e.ApprovalRequested], bool | str]
-
 _MARKS = {
+    **dict.fromkeys(["waiting", "asking", "approved"], ("·", "dim")),
+    **dict.fromkeys(["running", "detached"], ("▸", "yellow")),
+    **dict.fromkeys(["failed", "interrupted", "stopped"], ("✗", "red")),
+    **dict.fromkeys(["skipped", "not made"], ("-", "dim")),
     "writing": ("…", "dim"),
-    "waiting": ("·", "dim"),
-    "running": ("▸", "yellow"),
     "done": ("✓", "green"),
-    "failed": ("✗", "red"),
-    "interrupted": ("✗", "red"),
-    "cancelled": ("✗", "red"),
-    "skipped": ("-", "dim"),
+    "unknown": ("?", "yellow"),
 }
 _OUTPUT_LINES = 40
 _LINE_CHARS = 500
@@ -34,54 +33,37 @@ _HOLD_SECONDS = 1.0
 
 
 @dataclass
-class _Statement:
-    """Its output is held back briefly, so that a quick one is printed once, with its outcome."""
+class _Held:
+    """A statement's rows are held briefly, so a quick one is printed once, with its outcome."""
 
-    source: str
-    line: int
     started: float | None = None
     printed: bool = False
-    held: list[Text] = field(default_factory=list)
+    rows: list[Text] = field(default_factory=list)
     partial_output: str = ""
     output_lines: int = 0
 
 
-@dataclass
-class _Track:
-    """What the agent, or one call of a role, has in progress."""
+def _rows(task: t.Task, mark: str, text: str, mark_style: str = "", style: str = "") -> list[Text]:
+    rows = printable(text).rstrip("\n").split("\n") if text.strip() else []
+    indent, rest = "    " * len(task.roles), mark if mark.endswith("│") else " " * len(mark)
+    return [
+        Text.assemble(indent, (rest if index else printable(mark), mark_style), " ", (row, style))
+        for index, row in enumerate(rows)
+    ]
 
-    indent: str
-    prose: str = ""
-    code: str = ""
-    """The open block, from `code_line` on. What precedes that is part of a statement."""
-    code_line: int = 1
-    statements: dict[str, _Statement] = field(default_factory=dict)
-    calls: dict[str, e.CallStarted] = field(default_factory=dict)
-    activity: str = ""
 
-    def lines(self, mark: str, text: str, mark_style: str = "", style: str = "") -> list[Text]:
-        rows = printable(text).rstrip("\n").split("\n") if text.strip() else []
-        rest = mark if mark.endswith("│") else " " * len(mark)
-        return [
-            Text.assemble(self.indent, (rest if index else mark, mark_style), " ", (row, style))
-            for index, row in enumerate(rows)
-        ]
+def _marked(task: t.Task, state: str, source: str) -> list[Text]:
+    mark, style = _MARKS[state]
+    suffix = f"  ({state})" if state in ("skipped", "unknown") else ""
+    return _rows(task, mark, source.strip("\n") + suffix, style, "dim" if style == "dim" else "")
 
-    def marked(self, status: str, source: str) -> list[Text]:
-        mark, style = _MARKS[status]
-        suffix = "  (skipped)" if status == "skipped" else ""
-        text_style = "dim" if style == "dim" else ""
-        return self.lines(mark, source.strip("\n") + suffix, style, text_style)
 
-    def in_progress(self) -> list[Text]:
-        rows = self.lines(" ", self.prose.strip())
-        for each in list(self.statements.values()):
-            if not each.printed:
-                rows += self.marked("running" if each.started else "waiting", each.source)
-            rows += [*each.held, *self.lines("  │", _as_drawn(each.partial_output), "dim")]
-        for call in list(self.calls.values()):
-            rows += self.lines("  ▸", call_text(call.tool, call.arguments), "yellow", "dim")
-        return rows + self.marked("writing", self.code) + self.marked("writing", self.activity)
+def _call_rows(call: t.Call) -> list[Text]:
+    mark, style = _MARKS[call.state]
+    outcome = call.outcome[:80] if call.state == "done" else call.outcome[:2_000]
+    text = f"{call.text} → {outcome}" if outcome else f"{call.text} {call.progress}"
+    text = f"edited {call.edit.path}" if call.edit else text if call.id else call.result
+    return _rows(call.task, f"  {mark}" if call.statement else mark, text, style, "dim")
 
 
 def _as_drawn(line: str) -> str:
@@ -91,11 +73,18 @@ def _as_drawn(line: str) -> str:
 
 
 class Progress:
+    """Draws the transcript as lines that scroll, for `midstream run` and `midstream log show`."""
+
     def __init__(self, file: TextIO | None = None) -> None:
         self._console = Console(file=file or sys.stderr, highlight=False, soft_wrap=True)
-        self._tracks: dict[str | None, _Track] = {}
+        self._transcript = t.Transcript()
+        self._open: dict[t.Part, None] = {}
+        """The parts in progress, in order."""
+        self._prose: dict[t.Task, str] = {}
+        """Held until it is clear that it is not the answer, which goes to stdout."""
+        self._held: dict[t.Statement, _Held] = {}
         self._asking = threading.Lock()
-        self._steps, self._began = 0, 0.0
+        self._steps, self._began, self._now = 0, 0.0, 0.0
         self._live = Live(
             console=self._console,
             get_renderable=self._in_progress,
@@ -111,167 +100,172 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    def pausing(self, ask: Ask) -> Ask:
+    @contextmanager
+    def paused(self) -> Iterator[None]:
         """Keep the moving lines off a question."""
-
-        def paused(request: e.ApprovalRequested) -> bool | str:
-            with self._asking:
-                self.__exit__()
-                answer = ask(request)
-                self.__enter__()
-                return answer
-
-        return paused
+        with self._asking:
+            self.__exit__()
+            yield
+            self.__enter__()
 
     def show(self, event: e.Event) -> None:
-        if event.parent not in self._tracks:
-            for outer in self._tracks.values():
-                self._release_running(outer)
-            self._tracks[event.parent] = _Track("    " * len(event.roles))
-        track = self._tracks[event.parent]
-        if isinstance(event, e.StepStarted | e.BlockStarted | e.CallStarted | e.FileEdited):
-            self._print(track.lines(" ", track.prose.strip()))  # so it was not the answer
-            track.prose = track.activity = ""
-        self._show_task(track, event)
-        self._show_code(track, event)
-        self._show_effects(track, event)
-        self._show_world(track, event)
+        self._now = event.time
+        for change in self._transcript.read(event):
+            self._draw(change)
 
     def show_unfinished(self) -> None:
-        """Print the statements that never ended, as in the log of a program that was killed."""
-        for track in self._tracks.values():
-            self._release_running(track)
+        """Print what never ended, as in the log of a program that was killed."""
+        for change in self._transcript.break_off():
+            self._draw(change)
 
-    def _show_task(self, track: _Track, event: e.Event) -> None:
-        match event:
-            case e.TaskStarted(task) if event.roles:
-                self._print(track.lines(f"{printable(event.roles[-1])} ←", task, "bold cyan"))
-            case e.TaskStarted():
-                self._began = event.time
+    def _track(self, change: t.Change) -> None:
+        match change:
+            case t.Opened(part):
+                self._open[part] = None
+                if isinstance(part, t.Block | t.Call):
+                    self._print_prose(part.task)
+            case t.Closed(part):
+                self._open.pop(part, None)
+
+    def _draw(self, change: t.Change) -> None:
+        self._track(change)
+        match change:
+            case t.Opened(t.Task() as task):
+                self._start(task)
+            case t.Closed(t.Task() as task):
+                self._finish(task)
+            case t.Wrote(t.Prose(task, is_reasoning=False), text):
+                self._prose[task] = self._prose.get(task, "") + text
+            case t.Closed(t.Block() as block) if block.has_rest:
+                self._print(_marked(block.task, "skipped", block.rest))
+            case t.Opened(t.Statement() as statement):
+                self._held[statement] = _Held()
+            case t.Changed(t.Statement(state="running") as statement):
+                self._held[statement].started = self._now
+            case t.Wrote(t.Statement() as statement, text):
+                self._output(statement, text)
+            case t.Closed(t.Statement() as statement):
+                self._close(statement)
+            case t.Opened(t.Call(state="asking")):
+                self._release_running()
+            case t.Closed(t.Call() as call) | t.Changed(t.Call(state="detached") as call):
+                self._beneath(call.statement, _call_rows(call))
+            case t.Noted():
+                self._note(change)
+
+    def _start(self, task: t.Task) -> None:
+        if task.roles:
+            self._release_running()
+            self._print(_rows(task, f"{task.roles[-1]} ←", task.prompt, "bold cyan"))
+        else:
+            self._steps, self._began = 0, self._now
+
+    def _finish(self, task: t.Task) -> None:
+        if task.answer is None:
+            self._print_prose(task)
+        self._prose.pop(task, None)
+        if (end := task.end) and task.roles:
+            self._print(_rows(task, f"{task.roles[-1]} →", task.answer or end.detail, "bold cyan"))
+        elif end and end.usage.output_tokens:
+            steps, seconds = counted(self._steps, "step"), end.time - self._began
+            self._print([Text(f"{steps}, {usage_text(end.usage)}, {seconds:.1f} s", "dim")])
+
+    def _note(self, noted: t.Noted) -> None:
+        task = noted.task
+        match noted.event:
             case e.StepStarted(number):
                 self._steps += 1
-                self._print([Text(f"{track.indent}Step {number}", "bold")])
-                track.activity = "waiting for the model"
-            case e.ReasoningWritten():
-                track.activity = "thinking"
-            case e.TextWritten(text):
-                track.prose, track.activity = track.prose + text, ""
-            case e.StepEnded(_, ending):
-                if ending == "person":  # it was cut, so it is not the answer either
-                    self._print(track.lines(" ", track.prose.strip()))
-                    track.prose = ""
-                self._print(track.marked("skipped", track.code) if track.code.strip() else [])
-                track.code = track.activity = ""
-            case e.TaskEnded(status, answer, _, detail) if event.roles:
-                said = answer_text(answer) if status == "answered" else detail
-                self._print(track.lines(f"{printable(event.roles[-1])} →", said, "bold cyan"))
-                del self._tracks[event.parent]
-            case e.TaskEnded(usage=usage) if usage.output_tokens:
-                track.prose = ""
-                steps = counted(self._steps, "step")
-                total = f"{steps}, {usage_text(usage)}, {event.time - self._began:.1f} s"
-                self._print([Text(total, "dim")])
+                self._print_prose(task)
+                self._print([Text(f"{'    ' * len(task.roles)}Step {number}", "bold")])
+            case e.StepEnded(_, "person" | "stopped"):
+                self._print_prose(task)
             case e.Notice(text, level):
                 self._print([Text(printable(text), "yellow" if level == "warning" else "dim")])
-
-    def _show_code(self, track: _Track, event: e.Event) -> None:
-        match event:
-            case e.BlockStarted():
-                track.code, track.code_line = "", 1
-            case e.CodeWritten(_, text):
-                track.code += text
-            case e.StatementQueued(id, _, line, source):
-                track.statements[id] = _Statement(source, line)
-                following = line + source.rstrip("\n").count("\n") + 1
-                track.code = "\n".join(track.code.split("\n")[following - track.code_line :])
-                track.code_line = following
-            case e.StatementStarted(id):
-                track.statements[id].started = event.time
-            case e.OutputWritten(id, text) if id in track.statements:
-                self._output(track, track.statements[id], text, event.time)
-            case e.OutputWritten(_, text):  # a block's last value
-                self._print(track.lines("  │", text, "dim")[:_OUTPUT_LINES])
-            case e.StatementEnded(id, status, error):
-                statement = track.statements.pop(id)
-                if statement.partial_output:
-                    self._output(track, statement, "\n", 0)
-                if statement.printed:
-                    statement.held += track.marked(status, f"(line {statement.line})")
-                if (hidden := statement.output_lines - _OUTPUT_LINES) > 0:
-                    statement.held += track.lines("  │", f"({hidden:,} more lines)", "dim", "dim")
-                self._release(track, statement, status)
-                self._print(track.lines("  │", error, "red", "red"))
-
-    def _show_effects(self, track: _Track, event: e.Event) -> None:
-        match event:
-            case e.CallStarted(id):
-                track.calls[id] = event
-            case e.CallEnded(id, status, result) if id in track.calls:
-                call, (mark, style) = track.calls.pop(id), _MARKS[status]
-                said = f"{call_text(call.tool, call.arguments)} → {result[:80] or status}"
-                rows = track.lines(f"  {mark}" if call.statement else mark, said, style, "dim")
-                self._beneath(track, track.statements.get(call.statement or ""), rows, event.time)
             case e.CallRepaired(tool, _, detail):
-                self._print(track.lines("~", f"Mended a call of {tool}: {detail}", "yellow", "dim"))
-            case e.CallRefused(_, _, detail):
-                self._print(track.marked("failed", detail))
-            case e.ApprovalRequested():
-                self._release_running(track)
-            case e.ApprovalAnswered(approved=False, note=note):
-                self._print(track.lines("  │", f"Not approved. {note}", "red", "red"))
-            case e.ImageShown(origin, _, path):
-                rows = track.lines("  │", f"(an image: {path})" if path else "(an image)", "dim")
-                self._beneath(track, track.statements.get(origin), rows, event.time)
-            case e.FileEdited(path):
-                self._print(track.marked("done", f"edited {path}"))
+                self._print(_rows(task, "~", f"Fixed a call of {tool}: {detail}", "yellow", "dim"))
+            case e.ImageShown(path=path):
+                rows = _rows(task, "  │", f"(an image: {path})" if path else "(an image)", "dim")
+                self._beneath(noted.part if isinstance(noted.part, t.Statement) else None, rows)
             case e.PlanUpdated(steps, done):
                 for index, step in enumerate(steps):
-                    self._print(track.lines("[x]" if index < done else "[ ]", step, "cyan"))
-
-    def _show_world(self, track: _Track, event: e.Event) -> None:
-        match event:
+                    self._print(_rows(task, "[x]" if index < done else "[ ]", step, "cyan"))
             case e.Observed(text):
                 lines = [_as_drawn(line) for line in text.split("\n")]
                 if (hidden := len(lines) - _OUTPUT_LINES) > 0:
                     lines[_OUTPUT_LINES:] = [f"({hidden:,} more lines)"]
-                self._print(track.lines("  │", "\n".join(lines), "cyan", "dim"))
-            case e.Scored():
-                self._print(track.lines("·", score_text(event), "cyan"))
+                self._print(_rows(task, "  │", "\n".join(lines), "cyan", "dim"))
+            case e.Scored() as scored:
+                self._print(_rows(task, "·", score_text(scored), "cyan"))
 
-    def _output(self, track: _Track, statement: _Statement, text: str, now: float) -> None:
-        *whole, partial = (statement.partial_output + text).replace("\r\n", "\n").split("\n")
-        room = max(0, _OUTPUT_LINES - statement.output_lines)
+    def _output(self, statement: t.Statement, text: str) -> None:
+        if (held := self._held.get(statement)) is None:  # a block's last value
+            self._print(_rows(statement.task, "  │", text, "dim")[:_OUTPUT_LINES])
+            return
+        *whole, partial = (held.partial_output + text).replace("\r\n", "\n").split("\n")
+        room = max(0, _OUTPUT_LINES - held.output_lines)
         # A closing \r may be half of a line's end.
-        statement.partial_output = _as_drawn(partial[:-1]) + partial[-1:]
-        statement.output_lines += len(whole)
+        held.partial_output = _as_drawn(partial[:-1]) + partial[-1:]
+        held.output_lines += len(whole)
         shown = "\n".join(map(_as_drawn, whole[:room]))
-        self._beneath(track, statement, track.lines("  │", shown, "dim"), now)
+        self._beneath(statement, _rows(statement.task, "  │", shown, "dim"))
 
-    def _beneath(
-        self, track: _Track, statement: _Statement | None, rows: list[Text], now: float
-    ) -> None:
-        if statement is None:
+    def _close(self, statement: t.Statement) -> None:
+        held, task = self._held[statement], statement.task
+        held.started = None
+        if held.partial_output:
+            self._output(statement, "\n")
+        if held.printed:
+            held.rows += _marked(task, statement.state, f"(line {statement.line})")
+        if (hidden := held.output_lines - _OUTPUT_LINES) > 0:
+            held.rows += _rows(task, "  │", f"({hidden:,} more lines)", "dim", "dim")
+        if not statement.only_answers:
+            self._release(statement)
+        self._print(_rows(task, "  │", statement.error, "red", "red"))
+        del self._held[statement]
+
+    def _beneath(self, statement: t.Statement | None, rows: list[Text]) -> None:
+        if statement is None or (held := self._held.get(statement)) is None:
             self._print(rows)
             return
-        statement.held += rows
-        if statement.printed or now - (statement.started or now) > _HOLD_SECONDS:
-            self._release(track, statement, "running")
+        held.rows += rows
+        if held.printed or self._now - (held.started or self._now) > _HOLD_SECONDS:
+            self._release(statement)
 
-    def _release_running(self, track: _Track) -> None:
-        for statement in track.statements.values():
-            if statement.started:
-                self._release(track, statement, "running")
+    def _release_running(self) -> None:
+        for statement in self._held:
+            if statement.state == "running":
+                self._release(statement)
 
-    def _release(self, track: _Track, statement: _Statement, status: str) -> None:
-        rows = [] if statement.printed else track.marked(status, statement.source)
-        rows += statement.held
-        statement.printed, statement.held = True, []
+    def _release(self, statement: t.Statement) -> None:
+        held = self._held[statement]
+        source = [] if held.printed else _marked(statement.task, statement.state, statement.source)
+        rows, held.rows, held.printed = source + held.rows, [], True
         self._print(rows)
+
+    def _print_prose(self, task: t.Task) -> None:
+        self._print(_rows(task, " ", self._prose.pop(task, "").strip()))
 
     def _print(self, rows: list[Text]) -> None:
         if rows:
             self._console.print(Text("\n").join(rows))
 
     def _in_progress(self) -> Group:
-        rows = [row for track in list(self._tracks.values()) for row in track.in_progress()]
+        """Rich calls this on a thread of its own."""
+        parts = list(self._open)
+        rows: list[Text] = []
+        for part in sorted(parts, key=lambda part: isinstance(part, t.Block)):
+            match part:
+                case t.Task():
+                    idle = "waiting for the model" if part is parts[-1] else ""
+                    prose = _rows(part, " ", self._prose.get(part, "").strip())
+                    rows += prose or _marked(part, "writing", idle)
+                case t.Prose(task, is_reasoning=True):
+                    rows += _marked(task, "writing", "thinking")
+                case t.Statement(task) if held := self._held.get(part):
+                    rows += [] if held.printed else _marked(task, part.state, part.source)
+                    rows += [*held.rows, *_rows(task, "  │", _as_drawn(held.partial_output), "dim")]
+                case t.Call():
+                    rows += _call_rows(part)
+                case t.Block(task):
+                    rows += _marked(task, "writing", part.rest)
         return Group(*rows[-_LIVE_LINES:])

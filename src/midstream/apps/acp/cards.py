@@ -1,5 +1,6 @@
 """What an editor shows as one tool call: a statement, a direct call or an edit."""
 
+import os
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -22,18 +23,17 @@ _IMAGES_SHOWN = 4
 
 @dataclass(eq=False)
 class Card:
-    id: str
     roles: tuple[str, ...]
-    parent: str | None
     kind: Literal["execute", "read", "edit", "other"]
     title: str = ""
     status: Status = "pending"
+    id: str = field(default_factory=lambda: os.urandom(8).hex())
     code: str = ""
     whole: bool = False
     """Until then the code is sent again as it grows, and so is clipped."""
     language: str = "text"
     note: str = ""
-    """An error, or how far a call has got."""
+    """An error, a call's result, or how far it has got."""
     calls: deque[str] = field(default_factory=lambda: deque(maxlen=_CALLS_SHOWN))
     images: deque[Image] = field(default_factory=lambda: deque(maxlen=_IMAGES_SHOWN))
     diffs: list[schema.FileEditToolCallContent] = field(default_factory=list)
@@ -70,7 +70,7 @@ class Card:
             (code if shortened or self.title else "", self.language),
             ("\n".join(self.calls), "text"),
             (self._head + gap + self._tail, "text"),
-            (self.note, "text"),
+            (clip(self.note, 2 * _OUTPUT_END_CHARS), "text"),
         ]
         blocks: list[schema.TextContentBlock | schema.ImageContentBlock] = [
             *(text_block(fenced(printable(text), tag)) for text, tag in texts if text.strip()),

@@ -53,6 +53,7 @@ class Session:
             past = Updates(self.folder, replay=True)
             for _, event in Log().events(self.id):
                 past.read(event)
+            past.break_off()
             return past.take()
 
         async with self._turn:

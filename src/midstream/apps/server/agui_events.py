@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from midstream import events as e
+from midstream.apps import transcript as t
 from midstream.apps.server.encoding import strict_json
-from midstream.apps.wording import answer_text, call_text
+from midstream.apps.wording import call_text
 from midstream.messages import Usage
 from midstream.runtime.builtins import RUN_CODE
 from midstream.text import clip
@@ -14,9 +15,14 @@ from midstream.text import clip
 Json = dict[str, Any]
 
 INTERRUPT = "approval-"
-"""Then the number of the request's event."""
+"""An interrupt's id is this, and then the number of the request's event."""
 _RESULT_CHARS = 200_000
-_TROUBLE = {"failed": "It failed. ", "cancelled": "It was stopped."}
+# AG-UI has events of its own for these. The rest are passed on as CUSTOM.
+_NATIVE = (
+    *(e.TaskStarted, e.TaskEnded, e.StepStarted, e.StepEnded, e.ReplyEnded, e.MessageAdded),
+    *(e.TextWritten, e.ReasoningWritten, e.BlockStarted, e.CodeWritten, e.HistoryCompacted),
+    *(e.CallStarted, e.CallEnded, e.ApprovalRequested),
+)
 _ANSWER_SCHEMA = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "note": {"type": "string"}},
@@ -33,7 +39,7 @@ class _Block:
 
 @dataclass
 class _Speaker:
-    """What the agent, or one call of a role, has open."""
+    """The AG-UI messages that the agent, or one call of a role, has open."""
 
     tag: Json
     """The `subagentRunId`, for a role."""
@@ -41,9 +47,7 @@ class _Speaker:
     step: str = ""
     text: str = ""
     reasoning: str = ""
-    language: str = ""
     block: _Block | None = None
-    ending: str = ""
 
 
 class Translator:
@@ -52,9 +56,10 @@ class Translator:
     def __init__(self, thread: str, run: str) -> None:
         self.run_over = False
         self._identity = {"threadId": thread, "runId": run}
-        self._speakers: dict[str | None, _Speaker] = {None: _Speaker({}, {})}
-        self._calls: dict[str, tuple[str, str | None]] = {}
-        """By id, each announced call's tool and speaker."""
+        self._transcript = t.Transcript()
+        self._agent = _Speaker({}, {})
+        self._roles: dict[t.Task, _Speaker] = {}
+        self._announced: set[str] = set()
         self._usage = Usage()
         self._sequence = 0
         self._out: list[Json] = []
@@ -62,7 +67,7 @@ class Translator:
     def begin_run(self) -> list[Json]:
         self.run_over, self._usage, self._out = False, Usage(), []
         self._add(None, "RUN_STARTED", **self._identity, protocolVersion="1.0")
-        for speaker in self._speakers.values():
+        for speaker in (self._agent, *self._roles.values()):
             if speaker.tag:
                 self._add(speaker, "SUBAGENT_STARTED", **speaker.opening)
             if speaker.step:
@@ -70,75 +75,61 @@ class Translator:
         return self._out
 
     def translate(self, sequence: int, event: e.Event) -> list[Json]:
-        self._sequence, self._out = sequence, []
-        if isinstance(event, e.TaskStarted) and event.parent:
-            self._begin_role(event, event.parent)
-        speaker = self._speakers.get(event.parent) or self._speakers[None]
-        if not (self._write(speaker, event) or self._frame(speaker, event)):
-            self._act(speaker, event)
+        self._sequence, self._out, speaker = sequence, [], self._agent
+        is_late = isinstance(event, e.CallEnded) and event.id not in self._announced
+        for change in self._transcript.read(event):
+            part = change.part
+            speaker = self._roles.get(part if isinstance(part, t.Task) else part.task, self._agent)
+            self._draw(speaker, change)
+        if isinstance(event, e.ApprovalRequested):
+            self._announce(speaker, event.id, event.tool, event.arguments)
+            self._interrupt(speaker, event)
+        elif is_late or not isinstance(event, _NATIVE):
+            self._add(speaker, "CUSTOM", name=f"midstream.{event.type}", value=event.to_dict())
         for each in self._out:
             each["timestamp"] = int(event.time * 1000)
         return self._out
 
-    def _write(self, speaker: _Speaker, event: e.Event) -> bool:
-        match event:
-            case e.TextWritten(text):
-                if text and (speaker.text or text.strip()):
-                    self._say(speaker, text)
-            case e.ReasoningWritten(text):
-                if text:
-                    self._think(speaker, text)
-            case e.BlockStarted(_, language):
-                speaker.language = language
-                self._open_block(speaker)
-            case e.CodeWritten(_, text):
+    def _draw(self, speaker: _Speaker, change: t.Change) -> None:
+        match change:
+            case t.Opened(t.Task(call=t.Call() as call) as task):
+                self._begin_role(task, call)
+            case t.Closed(t.Task(end=e.TaskEnded() as end) as task):
+                (self._end_role if task.roles else self._end_task)(task, end)
+            case t.Wrote(t.Prose(_, is_reasoning), text):
+                (self._think if is_reasoning else self._say)(speaker, text)
+            case t.Opened(t.Block(_, language)):
+                self._open_block(speaker, language)
+            case t.Wrote(t.Block(_, language), text):
                 block = speaker.block
-                if not (block and block.growing):  # an interrupt came in the middle of it
-                    block = self._open_block(speaker)
+                if not (block and block.growing):  # An interrupt came in the middle of it.
+                    block = self._open_block(speaker, language)
                 delta = json.dumps(text, ensure_ascii=False)[1:-1]
                 self._add(speaker, "TOOL_CALL_ARGS", toolCallId=block.id, delta=delta)
-            case _:
-                return False
-        return True
+            case t.Changed(t.Statement(state="waiting") as asked):  # Its block has the output.
+                self._add_result(speaker, asked.id, asked.error or "It was approved.")
+            case t.Wrote(t.Statement(), text) | t.Closed(t.Statement(error=text)) if speaker.block:
+                speaker.block.output.append(text)
+            case t.Opened(t.Call() as call) if call.id:
+                self._announce(speaker, call.id, call.tool, call.arguments)
+            case t.Changed(t.Call(state="detached") as call) | t.Closed(t.Call() as call):
+                if call.id in self._announced:  # A call has one result. A later end is CUSTOM.
+                    failed = "It failed. " if call.state == "failed" else ""
+                    self._add_result(speaker, call.id, failed + call.result)
+            case t.Noted(_, event):
+                self._note(speaker, event)
 
-    def _frame(self, speaker: _Speaker, event: e.Event) -> bool:
+    def _note(self, speaker: _Speaker, event: e.Event) -> None:
         match event:
             case e.StepStarted(number):
                 speaker.step = f"step {number}"
                 self._add(speaker, "STEP_STARTED", stepName=speaker.step)
-            case e.StepEnded(_, ending, usage):
+            case e.StepEnded(usage=usage):
                 self._settle(speaker)
                 self._add(speaker, "STEP_FINISHED", stepName=speaker.step)
-                speaker.step, speaker.ending = "", ending
-                self._usage += usage
-            case e.TaskEnded(parent=None):
-                self._end_task(speaker, event)
-            case e.TaskEnded() if speaker.tag:
-                self._end_role(speaker, event)
+                speaker.step, self._usage = "", self._usage + usage
             case e.HistoryCompacted(usage=usage):
                 self._usage += usage
-            case e.TaskStarted() | e.ReplyEnded() | e.MessageAdded():
-                pass
-            case _:
-                return False
-        return True
-
-    def _act(self, speaker: _Speaker, event: e.Event) -> None:
-        match event:
-            case e.CallStarted():
-                return self._announce(speaker, event)
-            case e.CallEnded(id, status, result):
-                return self._add_result(speaker, id, _TROUBLE.get(status, "") + result)
-            case e.ApprovalRequested():
-                self._announce(speaker, event)
-                return self._interrupt(speaker, event)
-            case e.ApprovalAnswered(id, False, note):
-                self._add_result(speaker, id, f"It was not approved. {note}".strip())
-            case e.ApprovalAnswered(id) if self._calls[id][0] == RUN_CODE.name:
-                self._add_result(speaker, id, "It was approved.")  # its block has the output
-            case e.OutputWritten(_, text) | e.StatementEnded(_, _, text) if speaker.block:
-                speaker.block.output.append(text)
-        return self._add(speaker, "CUSTOM", name=f"midstream.{event.type}", value=event.to_dict())
 
     def _add(self, speaker: _Speaker | None, kind: str, /, **members: Any) -> None:
         self._out.append({"type": kind, **(speaker.tag if speaker else {}), **members})
@@ -161,24 +152,24 @@ class Translator:
             self._add(speaker, "REASONING_MESSAGE_START", messageId=id, role="reasoning")
         self._add(speaker, "REASONING_MESSAGE_CONTENT", messageId=speaker.reasoning, delta=text)
 
-    def _open_block(self, speaker: _Speaker) -> _Block:
+    def _open_block(self, speaker: _Speaker, language: str) -> _Block:
         self._settle(speaker)
         speaker.block = block = _Block(self._new_id("code"))
         self._add(speaker, "TOOL_CALL_START", toolCallId=block.id, toolCallName=RUN_CODE.name)
-        start = f'{{"language": "{speaker.language}", "code": "'
+        start = f'{{"language": "{language}", "code": "'
         self._add(speaker, "TOOL_CALL_ARGS", toolCallId=block.id, delta=start)
         return block
 
-    def _announce(self, speaker: _Speaker, call: e.CallStarted | e.ApprovalRequested) -> None:
-        if call.id in self._calls:
-            return
-        self._calls[call.id] = call.tool, call.parent
-        self._end_messages(speaker)
-        self._add(speaker, "TOOL_CALL_START", toolCallId=call.id, toolCallName=call.tool)
-        self._add(speaker, "TOOL_CALL_ARGS", toolCallId=call.id, delta=strict_json(call.arguments))
-        self._add(speaker, "TOOL_CALL_END", toolCallId=call.id)
+    def _announce(self, speaker: _Speaker, id: str, tool: str, arguments: Json) -> None:
+        if id not in self._announced:
+            self._announced.add(id)
+            self._end_messages(speaker)
+            self._add(speaker, "TOOL_CALL_START", toolCallId=id, toolCallName=tool)
+            self._add(speaker, "TOOL_CALL_ARGS", toolCallId=id, delta=strict_json(arguments))
+            self._add(speaker, "TOOL_CALL_END", toolCallId=id)
 
     def _add_result(self, speaker: _Speaker, call: str, content: str) -> None:
+        self._announced.discard(call)
         members = {"messageId": f"result-{call}", "toolCallId": call, "content": content}
         self._add(speaker, "TOOL_CALL_RESULT", **members, role="tool")
 
@@ -204,15 +195,15 @@ class Translator:
             self._add_result(speaker, block.id, clip("".join(block.output), _RESULT_CHARS))
             speaker.block = None
 
-    def _begin_role(self, event: e.TaskStarted, call: str) -> None:
-        opening = {"name": event.roles[-1], "parentToolCallId": call}
-        if caller := self._calls[call][1]:
-            opening["parentSubagentRunId"] = caller
-        self._speakers[call] = speaker = _Speaker({"subagentRunId": call}, opening)
+    def _begin_role(self, task: t.Task, call: t.Call) -> None:
+        opening = {"name": task.roles[-1], "parentToolCallId": call.id}
+        if call.task.call:
+            opening["parentSubagentRunId"] = call.task.call.id
+        self._roles[task] = speaker = _Speaker({"subagentRunId": call.id}, opening)
         self._add(speaker, "SUBAGENT_STARTED", **opening)
 
-    def _end_role(self, speaker: _Speaker, event: e.TaskEnded) -> None:
-        del self._speakers[event.parent]
+    def _end_role(self, task: t.Task, event: e.TaskEnded) -> None:
+        speaker = self._roles.pop(task, self._agent)
         if event.status == "answered":
             self._add(speaker, "SUBAGENT_FINISHED", **_result(event))
         else:
@@ -230,10 +221,10 @@ class Translator:
         outcome = {"type": "interrupt", "interrupts": [interrupt]}
         self._end_run("RUN_FINISHED", **self._identity, outcome=outcome)
 
-    def _end_task(self, speaker: _Speaker, event: e.TaskEnded) -> None:
+    def _end_task(self, task: t.Task, event: e.TaskEnded) -> None:
         if event.status == "answered":
-            if speaker.ending == "answer":  # front ends show messages, not results
-                self._say(speaker, answer_text(event.answer) or " ")
+            if (answer := task.unshown_answer) is not None:  # Pages show messages, not results.
+                self._say(self._agent, answer or " ")
             outcome = {"type": "success"}
             self._end_run("RUN_FINISHED", **self._identity, outcome=outcome, **_result(event))
         elif event.status == "cut":
@@ -242,7 +233,7 @@ class Translator:
             self._end_run("RUN_ERROR", message=event.detail, code=event.status)
 
     def _end_run(self, kind: str, /, **members: Any) -> None:
-        for speaker in reversed(self._speakers.values()):
+        for speaker in reversed([self._agent, *self._roles.values()]):
             self._end_writing(speaker)
             if speaker.step:
                 self._add(speaker, "STEP_FINISHED", stepName=speaker.step)

@@ -61,7 +61,7 @@ class ChatApp(App[None], inherit_bindings=False):
         self.prompt = Prompt(session, self.menu)
         self._labels = {name: Static(id=name) for name in ("queue", "hints", "status")}
         self._shown: dict[str, Text] = {}
-        self._transcript = session.transcript
+        self._scrollback = session.scrollback
         self._frame: asyncio.TimerHandle | None = None
         self._frame_seconds = _SHORTEST_FRAME
         self._flash: tuple[str, Timer] | None = None
@@ -75,7 +75,7 @@ class ChatApp(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         session = self.session
         session.changed, session.give_back = self.changed, self.prompt.put_back
-        self.view.follow(session.transcript.end)
+        self.view.follow(session.scrollback.end)
         self._serving = asyncio.create_task(session.serve(self._resume))
         self._serving.add_done_callback(self._served)
         if session.agent.log:
@@ -178,8 +178,8 @@ class ChatApp(App[None], inherit_bindings=False):
         self.changed()
 
     def action_bottom(self) -> None:
-        self._transcript = self.session.transcript
-        self.view.follow(self._transcript.end)
+        self._scrollback = self.session.scrollback
+        self.view.follow(self._scrollback.end)
         self.changed()
 
     def _tick(self) -> None:
@@ -211,7 +211,7 @@ class ChatApp(App[None], inherit_bindings=False):
 
     def _paint(self) -> None:
         session, width = self.session, self.size.width - 2
-        if session.transcript is not self._transcript:
+        if session.scrollback is not self._scrollback:
             self.action_bottom()
         self.view.paint()
         question = session.questions[0] if session.questions else None

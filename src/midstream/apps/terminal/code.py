@@ -18,8 +18,12 @@ MARKS = {
     "done": Text("✓ ", "green"),
     "failed": Text("✗ ", "bold red"),
     "interrupted": Text("■ ", "yellow"),
-    "cancelled": Text("■ ", "yellow"),
     "skipped": Text("– ", "dim"),
+    "unknown": Text("? ", "bold yellow"),
+    "approved": Text("○ ", "dim"),
+    "detached": Text("▶ ", "bold yellow"),
+    "stopped": Text("■ ", "yellow"),
+    "not made": Text("– ", "dim"),
 }
 BAR = Text("│ ", "dim")
 
@@ -60,7 +64,7 @@ def highlight(code: str, language: str) -> Text:
 
 @lru_cache(maxsize=256)
 def _highlight_line(quotes: str, line: str, language: str) -> Text:
-    """Kept, since a line is drawn again at each change of its statement's state."""
+    """Cached, since a line is drawn again at each change of its statement's state."""
     text = highlight(quotes + line, language)
     return text[len(quotes) :] if quotes else text
 
@@ -71,7 +75,7 @@ class CodeLine(Entry):
         self.text, self.status, self.leads = "", "writing", False
         self._language, self._runs = language, runs
         self._quotes: str = previous._open_quotes() if previous else ""
-        """Those of a string that began on an earlier line: all the context that it is lexed in."""
+        """The quotes of a string that is still open from an earlier line, for the lexer."""
 
     def write(self, text: str) -> None:
         self.text = shorten(self.text + text.replace("\r", ""))
@@ -82,7 +86,7 @@ class CodeLine(Entry):
             body = Text(printable(self.text), "dim")
         else:
             body = _highlight_line(self._quotes, self.text, self._language).copy()
-        if self.leads and self.status in ("skipped", "interrupted"):
+        if self.leads and self.status in ("skipped", "interrupted", "unknown"):
             body.append(f"  ({self.status})", "dim italic")
         if not self._runs:
             return hang(Text("  "), body, width, Text("    "))
@@ -96,7 +100,9 @@ class CodeLine(Entry):
         return next((each["long"] for each in strings if each["open"] is not None), "")
 
 
-class Statement:
+class StatementLines:
+    """The lines of one statement, whose first bears the mark of its state."""
+
     def __init__(self, lines: list[CodeLine], place: Entry) -> None:
         self.place = place
         """Where its output and calls go."""
@@ -108,15 +114,18 @@ class Statement:
             line.status, line.leads = status, line is first
             line.version += 1
 
+    def remove(self) -> None:
+        for line in self._lines:
+            line.remove()
 
-class Block:
+
+class CodeBlock:
     """A block that runs, as it is written."""
 
     def __init__(self, place: Entry, language: str) -> None:
         self._place, self._language = place, language
         self._lines: list[CodeLine] = []
         self._line_is_open = False
-        self._covered = 0
 
     def write(self, text: str) -> None:
         for piece in re.findall(r"[^\n]*\n|[^\n]+", text):
@@ -126,17 +135,13 @@ class Block:
             self._lines[-1].write(piece.removesuffix("\n"))
             self._line_is_open = not piece.endswith("\n")
 
-    def statement(self, line: int, source: str) -> Statement:
-        self._covered = line + source.rstrip("\n").count("\n")
-        lines = self._lines[line - 1 : self._covered]
+    def statement(self, line: int, source: str) -> StatementLines:
+        lines = self._lines[line - 1 : line + source.rstrip("\n").count("\n")]
         following = lines[-1].below if lines else None
         while following and type(following) is Entry and following is not self._place:
             following = following.below  # the place of another statement on the same line
         place = (following or self._place).nest(Text.assemble("  ", BAR, ("┆ ", "dim")))
-        return Statement(lines, place)
+        return StatementLines(lines, place)
 
-    def close(self) -> None:
-        """What no statement came to cover never ran."""
-        rest = self._lines[self._covered :]
-        if any(line.text.strip()[:1] not in ("", "#") for line in rest):
-            Statement(rest, self._place).mark("skipped")
+    def skip_from(self, line: int) -> None:
+        StatementLines(self._lines[line - 1 :], self._place).mark("skipped")

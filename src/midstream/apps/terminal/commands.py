@@ -61,7 +61,7 @@ async def submit(app: "ChatApp", text: str) -> None:
             raise MidstreamError(f"{name} takes nothing after it.")
 
         async def run() -> None:
-            session.transcript.typed(text)
+            session.scrollback.typed(text)
             await command.run(app, argument)
 
         if command.waits:
@@ -86,7 +86,7 @@ def past_conversations(session: Session) -> list[tuple[str, str]]:
 
 async def _help(app: "ChatApp", _: str) -> None:
     usages = [(f"{name} {each.argument}", each.about) for name, each in COMMANDS.items()]
-    app.session.transcript.table(_KEYS + usages)
+    app.session.scrollback.table(_KEYS + usages)
 
 
 async def _undo(app: "ChatApp", _: str) -> None:
@@ -94,7 +94,7 @@ async def _undo(app: "ChatApp", _: str) -> None:
     if not session.agent.log:
         raise MidstreamError("There is no undo with --no-log, as no copies are kept.")
     report = await asyncio.to_thread(undo.undo, session.workspace)
-    session.transcript.note(undo_text(report))
+    session.scrollback.note(undo_text(report))
     if report.restored or report.removed:
         session.conversation.cut(
             f"I undid a task's changes to files. Variables are as they were.\n{undo_text(report)}"
@@ -113,15 +113,15 @@ async def _tools(app: "ChatApp", _: str) -> None:
 
 def _list(app: "ChatApp", rows: list[tuple[str, str]], if_none: str) -> None:
     if rows:
-        app.session.transcript.table(rows)
+        app.session.scrollback.table(rows)
     else:
-        app.session.transcript.note(if_none)
+        app.session.scrollback.note(if_none)
 
 
 async def _model(app: "ChatApp", argument: str) -> None:
     session = app.session
     if not argument:
-        session.transcript.note(f"The model is {session.model_name}. /model NAME changes it.")
+        session.scrollback.note(f"The model is {session.model_name}. /model NAME changes it.")
         return
     name, *rest = argument.split(maxsplit=1)
     same_provider = name.lower().partition(":")[0] == session.model_name.partition(":")[0]
@@ -129,7 +129,7 @@ async def _model(app: "ChatApp", argument: str) -> None:
     model = load_model(name, base_url=base_url)
     await session.conversation.switch_model(model)
     session.agent.model, session.base_url = model, base_url
-    session.transcript.note(f"The model is now {session.model_name}. Variables are kept.")
+    session.scrollback.note(f"The model is now {session.model_name}. Variables are kept.")
 
 
 async def _resume(app: "ChatApp", id: str) -> None:
@@ -147,30 +147,30 @@ async def _resume(app: "ChatApp", id: str) -> None:
     elif past_conversations(session):
         session.give_back("/resume ")  # which opens the menu of them
     else:
-        session.transcript.note("This workspace has no other conversation.")
+        session.scrollback.note("This workspace has no other conversation.")
 
 
 async def _new(app: "ChatApp", _: str) -> None:
     await app.session.open(False)
-    app.session.transcript.note("A new conversation, with a fresh kernel.", "dim")
+    app.session.scrollback.note("A new conversation, with a fresh kernel.", "dim")
 
 
 async def _step(app: "ChatApp", _: str) -> None:
     session = app.session
     session.step(not session.stepping)
     said = "on: each statement waits for your key" if session.stepping else "off"
-    session.transcript.note(f"Step-through is {said}.", "dim")
+    session.scrollback.note(f"Step-through is {said}.", "dim")
 
 
 async def _copy(app: "ChatApp", _: str) -> None:
-    if not app.session.transcript.answer:
+    if not app.session.scrollback.answer:
         raise MidstreamError("There is no answer to copy yet.")
-    app.copy(app.session.transcript.answer)
+    app.copy(app.session.scrollback.answer)
 
 
 async def _mark(good: bool, app: "ChatApp", _: str) -> None:
     await _marked(app.session, good)
-    app.session.transcript.note(f"The last task is marked {'good' if good else 'bad'}.", "dim")
+    app.session.scrollback.note(f"The last task is marked {'good' if good else 'bad'}.", "dim")
 
 
 async def _learn(app: "ChatApp", _: str) -> None:
@@ -181,7 +181,7 @@ async def _learn(app: "ChatApp", _: str) -> None:
     if not session.agent.skills:
         raise MidstreamError("There is nowhere to keep a workflow. Start with --skills DIR.")
     memory = Memory(session.agent, session.warn, "person")
-    session.transcript.note(await learn_from(memory, await _marked(session, True)))
+    session.scrollback.note(await learn_from(memory, await _marked(session, True)))
 
 
 async def _marked(session: Session, good: bool) -> "Episode":

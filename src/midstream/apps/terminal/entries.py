@@ -51,14 +51,15 @@ class Entry:
         place.margin = self.margin + margin
         return place
 
-    def gap(self) -> None:
-        """A blank row, unless one is there already."""
+    def gap(self) -> "Entry":
+        """Add a blank row, unless one is there already. Returns this place, to add more."""
         last = next((each for each in self.upwards() if type(each) is not Entry), None)
         if last and not isinstance(last, Gap):
             self.add(Gap())
+        return self
 
     def remove(self) -> None:
-        """Its own links stay, for a view that holds its place by it."""
+        """It keeps its own links, as the window may be scrolled to it."""
         if self.above:
             self.above.below = self.below
         if self.below:

@@ -61,9 +61,9 @@ def open_chat(settings: Settings) -> int:
     folder = session.workspace
     if folder.is_relative_to(Path.home()):
         folder = "~" / folder.relative_to(Path.home())
-    session.transcript.end.say(f"in {folder}", "dim", f"Midstream {version('midstream')} ", "bold")
+    session.scrollback.end.say(f"in {folder}", "dim", f"Midstream {version('midstream')} ", "bold")
     for note in filter(None, [*setup.notes, _tmux_note()]):
-        session.transcript.note(note, "dim", "· ")
+        session.scrollback.note(note, "dim", "· ")
     if not os.environ.get("NO_COLOR"):  # an empty one means nothing, which Textual overlooks
         os.environ.pop("NO_COLOR", None)
     app = asyncio.run(_run(session, setup.resume))

@@ -85,7 +85,7 @@ class TableRows(Entry):
         return [Text.assemble(*((part.text, part.style or "") for part in row)) for row in rows]
 
 
-class Prose:
+class MarkdownWriter:
     """Turns a stream of Markdown into entries at a place."""
 
     def __init__(self, place: Entry) -> None:

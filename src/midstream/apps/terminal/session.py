@@ -13,10 +13,10 @@ from midstream import events as e
 from midstream.agent import Agent
 from midstream.apps.terminal.mentions import attach
 from midstream.apps.terminal.meter import Meter
-from midstream.apps.terminal.transcript import Transcript
+from midstream.apps.terminal.scrollback import Scrollback
 from midstream.errors import MidstreamError
 from midstream.reply.pieces import Language
-from midstream.runtime.builtins import RUN_CODE
+from midstream.runtime.builtins import EDIT_FILE, RUN_CODE
 from midstream.runtime.conversation import Conversation
 from midstream.store.log import Log
 
@@ -41,7 +41,7 @@ class Session:
     def __init__(self, agent: Agent, base_url: str | None) -> None:
         self.agent, self.base_url = agent, base_url
         self.workspace = agent.workspace or Path.cwd()
-        self.transcript, self.meter = Transcript(), Meter()
+        self.scrollback, self.meter = Scrollback(), Meter()
         self.chat: Conversation | None = None
         self.queue: deque[Job] = deque()
         self.questions: list[Question] = []
@@ -90,16 +90,16 @@ class Session:
 
     async def open(self, resume: str | bool) -> None:
         """Move to a new or a past conversation. If it cannot be opened, the present one stays."""
-        transcript, meter = (Transcript(), Meter()) if self.chat else (self.transcript, self.meter)
+        scrollback, meter = (Scrollback(), Meter()) if self.chat else (self.scrollback, self.meter)
         if resume and self.agent.log:
             id = Log().latest(self.workspace) if resume is True else resume
-            await _replay(id, transcript, meter)
+            await _replay(id, scrollback, meter)
         chat = self.agent.conversation(
-            resume=resume, approve=self._approve, on_event=partial(self._show, transcript, meter)
+            resume=resume, approve=self._approve, on_event=partial(self._show, scrollback, meter)
         )
         held = AsyncExitStack()
         await held.enter_async_context(chat)
-        self.chat, self.transcript, self.meter, self.stopped = chat, transcript, meter, False
+        self.chat, self.scrollback, self.meter, self.stopped = chat, scrollback, meter, False
         self.step(self.stepping)
         self._held, before = held, self._held
         await before.aclose()
@@ -109,7 +109,7 @@ class Session:
         async for event in self.conversation.send(attached.text, attached.images):
             while isinstance(event, e.StepStarted) and attached.warnings:
                 self._show(
-                    self.transcript, self.meter, e.Notice(attached.warnings.pop(0), "warning")
+                    self.scrollback, self.meter, e.Notice(attached.warnings.pop(0), "warning")
                 )
 
     async def execute(self, language: Language, code: str) -> None:
@@ -137,8 +137,8 @@ class Session:
         if on:
             self.allowed.discard(RUN_CODE.name)
         if self.chat:
-            others = [pattern for pattern in self.chat.ask if pattern != RUN_CODE.name]
-            self.chat.ask[:] = others + [RUN_CODE.name] * on
+            given = [pattern for pattern in self.agent.ask if pattern != RUN_CODE.name]
+            self.chat.ask[:] = given + [RUN_CODE.name, EDIT_FILE.name] * on
 
     def answer(self, question: Question, approved: bool, *, always: bool = False) -> None:
         tool = question.request.tool
@@ -152,11 +152,11 @@ class Session:
                 each.answer.set_result(approved)
 
     def warn(self, text: str) -> None:
-        self.transcript.note(text, "yellow", "! ")
+        self.scrollback.note(text, "yellow", "! ")
         self.changed()
 
     def printed(self, text: str) -> None:
-        self.transcript.printed(text)
+        self.scrollback.printed(text)
         self.changed()
 
     async def _do(self, job: Job) -> None:
@@ -190,8 +190,8 @@ class Session:
             self.questions.remove(question)
             self.changed()
 
-    def _show(self, transcript: Transcript, meter: Meter, event: e.Event) -> None:
-        transcript.show(event)
+    def _show(self, scrollback: Scrollback, meter: Meter, event: e.Event) -> None:
+        scrollback.show(event)
         meter.count(event)
         if isinstance(event, e.TaskStarted) and not event.roles:
             self._by_hand = not event.model
@@ -204,13 +204,13 @@ class Session:
         self.changed()
 
 
-async def _replay(id: str | None, transcript: Transcript, meter: Meter) -> None:
+async def _replay(id: str | None, scrollback: Scrollback, meter: Meter) -> None:
     pause = time.monotonic() + _REPLAY_SECONDS
     for _, event in Log().events(id) if id else ():
-        transcript.show(event)
+        scrollback.show(event)
         meter.count(event)
         if time.monotonic() > pause:
             await asyncio.sleep(0)
             pause = time.monotonic() + _REPLAY_SECONDS
-    transcript.break_off()
+    scrollback.break_off()
     meter.stop()
