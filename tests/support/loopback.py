@@ -13,6 +13,7 @@ A reply is one step, a list of steps, or a function of the `Exchange` that retur
     threading.Event()        wait until it is set
     0.5                      wait that many seconds
     LIMIT, DROP, STALL       end on the token limit; close the socket; send nothing more
+    End("content_filter")    end with this stop reason, as the provider spells it
     HttpError(429, "text")   the whole reply
     Raw(b"bytes")            a piece of the body; a reply that has one gets no framing
 
@@ -47,6 +48,12 @@ class ToolCall:
     name: str
     arguments: str
     id: str | None = None
+
+
+@dataclass
+class End:
+    reason: str
+    explanation: str = ""
 
 
 @dataclass
@@ -198,12 +205,13 @@ class Loopback:
             elif isinstance(step, int | float):
                 due += step
                 await asyncio.sleep(due - self._loop.time())
-            elif step is not LIMIT:
+            elif step is not LIMIT and not isinstance(step, End):
                 for token in _tokens(step, wire):
                     due += 1 / self._rate if self._rate else 0
                     await asyncio.sleep(due - self._loop.time())
                     send(token)
                     exchange.tokens_sent += 1
+        wire.ending = next((step for step in steps if isinstance(step, End)), None)
         send(wire.end(exchange.tokens_sent, limited=LIMIT in steps) if framed else b"")
         return writer.write(b"0\r\n\r\n")
 

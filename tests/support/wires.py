@@ -12,6 +12,7 @@ class Wire:
         self.body, self.number, self.seals = body, number, seals
         self.calls = 0
         self.index, self.block = -1, None
+        self.ending = None
 
     def fault(self):
         return next(self.faults(), None)
@@ -92,7 +93,8 @@ class Chat(Wire):
             yield self.chunk({"tool_calls": [{**at, "function": {"arguments": piece}}]})
 
     def end(self, tokens, limited):
-        data = self.chunk({}, "length" if limited else "tool_calls" if self.calls else "stop")
+        reason = "length" if limited else "tool_calls" if self.calls else "stop"
+        data = self.chunk({}, self.ending.reason if self.ending else reason)
         if self.body.get("stream_options", {}).get("include_usage"):
             usage = {
                 "prompt_tokens": INPUT_TOKENS,
@@ -178,6 +180,9 @@ class Messages(Wire):
         delta = {
             "stop_reason": "max_tokens" if limited else "tool_use" if self.calls else "end_turn"
         }
+        if self.ending:
+            details = {"type": "refusal", "explanation": self.ending.explanation}
+            delta = {"stop_reason": self.ending.reason, "stop_details": details}
         ending = self.event("message_delta", delta=delta, usage={"output_tokens": tokens})
         return self.enter(None) + ending + self.event("message_stop")
 
@@ -259,7 +264,7 @@ class Responses(Wire):
             yield self.grow(item, "function_call_arguments", piece)
 
     def end(self, tokens, limited):
-        status = "incomplete" if limited else "completed"
+        status = "incomplete" if limited or self.ending else "completed"
         usage = {
             "input_tokens": INPUT_TOKENS,
             "output_tokens": tokens,
@@ -268,6 +273,7 @@ class Responses(Wire):
             "output_tokens_details": {"reasoning_tokens": 0},
         }
         why = {"reason": "max_output_tokens"} if limited else None
+        why = {"reason": self.ending.reason} if self.ending else why
         data = self.enter(None, status)
         response = self.response(status, usage=usage, incomplete_details=why)
         return data + self.event(f"response.{status}", response=response)

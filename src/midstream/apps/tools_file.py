@@ -10,6 +10,7 @@ from pathlib import Path
 
 from midstream.agent import Agent
 from midstream.errors import MidstreamError
+from midstream.guard.imports import is_untrusted
 from midstream.tools.mcp_server import McpServer
 from midstream.tools.tool import Tool
 
@@ -29,6 +30,11 @@ def load_tools(path: Path) -> list[Member]:
         code = source.read_bytes()
     except OSError as error:
         raise MidstreamError(f"The tools file {path} cannot be read: {error.strerror}.") from None
+    if is_untrusted(str(path)):
+        raise MidstreamError(
+            f"The tools file {path} changed while the model's code could write it. "
+            "Check it, and restart."
+        )
     if b"\0" in code:
         raise MidstreamError(f"The tools file {path} is not UTF-8. Save it as UTF-8.")
     loader = SourceFileLoader(f"_midstream_tools_{next(_numbers)}", str(source))
@@ -37,6 +43,7 @@ def load_tools(path: Path) -> list[Member]:
     module = sys.modules[loader.name] = module_from_spec(spec)
     # Its folder may be the workspace, so it is importable only until model code can write there.
     sys.path.append(str(source.parent))
+    module.__file__ = str(source)
     try:
         with redirect_stdout(sys.stderr):
             # Not loader.exec_module: that would trust a cached .pyc, which is not the named file.

@@ -7,20 +7,13 @@ from hashlib import sha256
 
 from midstream.messages import Call, CallResult, Image, Part, Reasoning, Text, Usage
 from midstream.models.calls import PartialCall
-from midstream.models.protocol import Delta, Request, Thinking, Truncated
+from midstream.models.protocol import Delta, Request, Thinking
 from midstream.models.wire import Json, Target, Wire, turns, without_last_reasoning
 
 _KEY = "messages"
 _MAX_TOKENS = 32_000  # The format requires a limit.
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _LEGAL_ID = re.compile(r"[a-zA-Z0-9_-]+")
-_TRUNCATIONS = {
-    "max_tokens": Truncated("length"),
-    "model_context_window_exceeded": Truncated("length"),
-    "pause_turn": Truncated("length"),
-    "refusal": Truncated("filter"),
-    "schema_enforcement_failed": Truncated("filter"),
-}
 
 
 class Messages(Wire):
@@ -70,7 +63,8 @@ class Messages(Wire):
             case "message_delta":
                 self._count(event.get("usage"))
                 if reason := event["delta"].get("stop_reason"):
-                    self.whole, self.truncated = True, _TRUNCATIONS.get(reason)
+                    details = event["delta"].get("stop_details") or {}
+                    self.stop(reason, details.get("explanation") or "")
             case "message_stop":
                 self.whole = self.over = True
 

@@ -8,14 +8,9 @@ from typing import Any
 from midstream.messages import Call, CallResult, Image, Message, Reasoning, Text, ToolSpec, Usage
 from midstream.models.calls import PartialCall
 from midstream.models.failures import stream_failure
-from midstream.models.protocol import Delta, Request, Thinking, Truncated
+from midstream.models.protocol import Delta, Request, Thinking
 from midstream.models.wire import Json, Target, Wire, data_url, turns
 
-_TRUNCATIONS = {
-    "length": Truncated("length"),
-    "model_length": Truncated("length"),
-    "content_filter": Truncated("filter"),
-}
 _FAILURES = ("error", "abort", "insufficient_system_resource")
 _PLAIN_FIELDS = {"role", "content"}
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -102,8 +97,8 @@ class Chat(Wire):
                 raise stream_failure(choice.get("error") or f"the reply ended on {reason!r}")
             if delta := choice.get("delta"):
                 yield from self._read_delta(delta)
-            self.truncated = self.truncated or _TRUNCATIONS.get(reason)
-            self.whole = self.whole or bool(reason)
+            if reason:
+                self.stop(reason)
 
     def finish(self) -> Iterator[Delta]:
         if not self.truncated:

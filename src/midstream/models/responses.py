@@ -103,9 +103,12 @@ class Responses(Wire):
             self.cache_written = details.get("cache_write_tokens") or 0
         # Ollama and llama.cpp report a reply that ran into its limit as completed.
         limit = response.get("max_output_tokens") or self.request.max_tokens
-        if incomplete or (limit and self.usage and self.usage.output_tokens >= limit):
-            reason = (response.get("incomplete_details") or {}).get("reason")
-            self.truncated = Truncated("filter" if reason == "content_filter" else "length")
+        if incomplete or response.get("status") not in (None, "completed"):
+            self.truncated = None  # The response's own reason outranks an item's.
+            self.stop((response.get("incomplete_details") or {}).get("reason") or "incomplete")
+            self.truncated = self.truncated or Truncated("other")
+        elif limit and self.usage and self.usage.output_tokens >= limit:
+            self.truncated = Truncated()
 
 
 def _pick(item: Json, *keys: str) -> Json:

@@ -9,8 +9,10 @@ from midstream.messages import Call, Image, Message, Part, Reasoning, Text, Usag
 from midstream.models.calls import Calls
 from midstream.models.leaks import Leaks
 from midstream.models.protocol import Delta, Request, Truncated
+from midstream.stop_reasons import why_cut_short
 
 Json = dict[str, Any]
+_LONGEST_DETAIL = 500
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Wire(ABC):
 
     @abstractmethod
     def read(self, event: Json) -> Iterator[Delta]: ...
+
+    def stop(self, reason: str, explanation: str = "") -> None:
+        """The provider has said why the reply ended."""
+        self.whole = True
+        if cause := why_cut_short(reason):
+            detail = explanation or ("" if cause == "length" else str(reason))
+            self.truncated = self.truncated or Truncated(cause, detail[:_LONGEST_DETAIL])
 
     def finish(self) -> Iterator[Delta]:
         yield from self.leaks.finish(whole=not self.truncated)

@@ -16,6 +16,7 @@ from midstream.events import (
     StepStarted,
     TaskStarted,
 )
+from midstream.guard.shadows import next_start_hazards
 from midstream.runtime.kernels import KernelHandle
 from midstream.store.log import Journal
 from midstream.store.undo import Snapshot, TaskRef
@@ -42,7 +43,8 @@ class Checkpointer:
         self._task: TaskRef | None = None
         self._snapshot: asyncio.Task[Snapshot | None] | None = None
         self._checkpoint: asyncio.Task[None] | None = None
-        self._unsaved = self._ran_code = False
+        self._unsaved = self._ran_code = self._had_effects = False
+        self._hazards: set[str] = set()
         self._next_save = 0.0
 
     def observe(self, event: Event) -> None:
@@ -63,6 +65,7 @@ class Checkpointer:
         self._unsaved = True
 
     async def before_effects(self) -> None:
+        self._had_effects = True
         self._expect_effects()
         await self._wait()
 
@@ -74,6 +77,14 @@ class Checkpointer:
             with suppress(MidstreamError):  # Opening the next block reports a lost kernel.
                 return await self._handle.kernel.flush(stop=stopped)
         return ""
+
+    def warn_of_hazards(self) -> None:
+        """Name, once each, the files that the host would run at its next start."""
+        had_effects, self._had_effects = self._had_effects, False
+        for hazard in next_start_hazards(self._handle.workspace) if had_effects else ():
+            if hazard not in self._hazards:
+                self._hazards.add(hazard)
+                self._emit(Notice(hazard, "warning"))
 
     async def finish_snapshot(self) -> tuple[Path, ...]:
         """Record the task's changes for undo. Returns the files that it made or changed."""

@@ -292,6 +292,7 @@ class Conversation(Generic[Output]):
         if trouble := await checkpointer.flush_files(stopped=stopped):
             run.shared.warn(trouble)
             run.history.tell(trouble)
+        checkpointer.warn_of_hazards()
         files = await checkpointer.finish_snapshot()
         if not was_cut:  # Somebody who pressed Esc is waiting, so it is done afterwards.
             await checkpointer.save_variables()

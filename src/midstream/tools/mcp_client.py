@@ -16,6 +16,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
+from midstream.guard.programs import guarded_environment
 from midstream.tools.invoke import progress_sink
 from midstream.tools.mcp_results import McpToolError, read_result
 from midstream.tools.mcp_server import McpServer
@@ -101,12 +102,10 @@ class Connection:
     async def _transport(self) -> AsyncIterator[Any]:
         server = self.server
         if server.command:
-            parameters = StdioServerParameters(
-                command=os.fspath(server.command),
-                args=[os.fspath(each) for each in server.args],
-                env=dict(server.env or {}),
-                cwd=os.fspath(server.cwd) if server.cwd else None,
-            )
+            command, args = os.fspath(server.command), [os.fspath(each) for each in server.args]
+            cwd = os.fspath(server.cwd) if server.cwd else None
+            env = guarded_environment(command, args, cwd, server.env or {})
+            parameters = StdioServerParameters(command=command, args=args, env=env, cwd=cwd)
             async with stdio_client(parameters, cast(TextIO, self._stderr)) as streams:
                 yield streams
             return

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from midstream.errors import MidstreamError
 from midstream.messages import CallResult
+from midstream.stop_reasons import why_cut_short
 from midstream.tools.decode import loads
 from midstream.tools.invoke import Refusal
 from midstream.tools.names import PROVIDER_NAME, identifier
@@ -14,7 +15,6 @@ from midstream.tools.names import PROVIDER_NAME, identifier
 Json = dict[str, Any]
 Api = Literal["chat", "responses", "assistants", "anthropic"]
 
-_CUT = ("length", "content_filter", "max_tokens", "model_context_window_exceeded", "refusal")
 _PARSED = ("parsed", "parsed_arguments", "parsed_output")
 _CALL_TYPES = ("function_call", "tool_use")
 
@@ -115,13 +115,13 @@ def read_reply(response: Any) -> Reply:
         return Reply("responses", data["output"], data.get("status") not in (None, "completed"))
     blocks = data.get("content") if "tool_calls" not in data else None
     if isinstance(blocks, list):
-        return Reply("anthropic", blocks, data.get("stop_reason") in _CUT)
+        return Reply("anthropic", blocks, bool(why_cut_short(data.get("stop_reason"))))
     choice = (data.get("choices") or [data])[0]
     message = choice.get("message", choice)
     if isinstance(message, dict) and (
         message.get("role") == "assistant" or "tool_calls" in message
     ):
-        cut = choice.get("finish_reason") in _CUT
+        cut = bool(why_cut_short(choice.get("finish_reason")))
         return Reply("chat", message.get("tool_calls") or [], cut, message)
     raise MidstreamError(
         f"This {type(response).__name__} is not a whole response of Chat Completions, Responses, "

@@ -19,6 +19,7 @@ from midstream.apps.setup import set_up
 from midstream.apps.terminal import tty
 from midstream.apps.terminal.app import ChatApp
 from midstream.apps.terminal.session import Session
+from midstream.guard.programs import find_program
 
 _QUICK_ESCAPE_MS = 25
 _SWEEP_SECONDS = 60
@@ -89,9 +90,9 @@ async def _run(session: Session, resume: str | bool) -> ChatApp:
 
 
 def _tmux_note() -> str:
-    if os.environ.get("TMUX"):
+    if os.environ.get("TMUX") and (tmux := find_program("tmux")):
         with suppress(OSError, ValueError, subprocess.SubprocessError):
-            asked = ["tmux", "show-options", "-sv", "escape-time"]
+            asked = [tmux, "show-options", "-sv", "escape-time"]
             delay = int(subprocess.run(asked, capture_output=True, timeout=1).stdout)
             if delay > _QUICK_ESCAPE_MS:
                 return (

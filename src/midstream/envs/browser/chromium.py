@@ -1,7 +1,6 @@
 """Finding and starting Chromium."""
 
 import os
-import shutil
 from contextlib import AsyncExitStack
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from midstream.envs.browser.origins import dead_end, proxy_address
 from midstream.errors import MidstreamError, missing_extra
+from midstream.guard.programs import find_program
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser
@@ -57,8 +57,8 @@ async def launch(stack: AsyncExitStack, program: str | None, headed: bool) -> "B
 def _find(program: str | None) -> str | None:
     """`None` leaves it to Playwright."""
     if program is None:
-        return next(filter(None, map(shutil.which, _NAMES)), None)
-    if path := shutil.which(Path(program).expanduser()):
+        return next(filter(None, map(find_program, _NAMES)), None)
+    if path := find_program(str(Path(program).expanduser())):
         return path
     raise MidstreamError(f"The option chromium names {program!r}, which is not a program.")
 

@@ -10,10 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from midstream.errors import MidstreamError, require_workspace
+from midstream.guard.imports import watch
 from midstream.kernel.sandbox import backends, landlock, launcher
 from midstream.kernel.sandbox.monitor.plan import LaunchPlan
 from midstream.kernel.sandbox.monitor.remove import remove_tree
-from midstream.kernel.sandbox.policy import Policy, make_policy, make_private
+from midstream.kernel.sandbox.policy import Policy, make_policy, make_private, writable_roots
 from midstream.kernel.sandbox.settings import Sandbox, strings
 from midstream.kernel.sandbox.starting import kill_group, start, start_plan
 from midstream.limits import Limits
@@ -36,6 +37,8 @@ class Confinement:
         self._private = make_private(sandbox, workspace)
         self._breach = self._private / "breach"
         self._closed = False
+        trusted = sandbox.unconfined or sandbox.read_only
+        self._end_watch = watch(() if trusted else map(str, writable_roots(sandbox, workspace)))
         self._changing = asyncio.Lock()
         """Held while processes start or end, so that `close` misses none."""
 
@@ -91,6 +94,7 @@ class Confinement:
                     self._ask_to_exit(process)
                 await asyncio.gather(*map(self._wait_or_kill, processes))
         finally:
+            self._end_watch()
             remove_tree(str(self._private))
 
     @property

@@ -1,10 +1,10 @@
 """A command of the user's, such as `docker run -i`, that does the confining."""
 
 import os
-import shutil
 from pathlib import Path
 
 from midstream.errors import MidstreamError
+from midstream.guard.programs import find_program
 from midstream.kernel.sandbox.settings import Sandbox, granted_variables, strings
 
 # What launchers need to find their servers. One may pass its environment on, so it gets no more.
@@ -19,7 +19,7 @@ _NAMES = """
 def command(sandbox: Sandbox, workspace: Path) -> list[str]:
     words = strings("launcher", sandbox.launcher)
     name, *rest = (word.replace("{workspace}", str(workspace)) for word in words)
-    if not (program := shutil.which(os.path.expanduser(name))):
+    if not (program := find_program(os.path.expanduser(name))):
         raise MidstreamError(f"The launcher {name!r} was not found. Install it, or give its path.")
     return [os.path.abspath(program), *rest]
 

@@ -15,6 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from midstream.errors import MidstreamError
+from midstream.guard.programs import guarded_environment
 from midstream.store.home import home
 
 # Run inside the sandbox. Folder names are enough, and importlib.metadata is slow to import.
@@ -92,6 +93,7 @@ async def _install(names: list[str], version: str, free_threaded: str, folder: P
     """Install beside the folder and rename, so that it is whole or absent, whoever else tries."""
     target = ["--python-version", version]
     target += ["--abi", f"cp{version.replace('.', '')}t"] if free_threaded else []
+    variables = os.environ | {"PIP_REQUIRE_VIRTUALENV": "0"}
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="installing-", dir=folder.parent) as staging:
@@ -100,7 +102,7 @@ async def _install(names: list[str], version: str, free_threaded: str, folder: P
             *("--only-binary", ":all:", "--no-user", "--no-input", "--quiet"),
             *("--disable-pip-version-check", "--", *names),
             cwd=staging,
-            env=os.environ | {"PIP_REQUIRE_VIRTUALENV": "0"},
+            env=guarded_environment(sys.executable, (), staging, variables),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
