@@ -26,7 +26,7 @@ from midstream.evals.tasks import Task
 from midstream.learn.candidates import Candidate, vote
 from midstream.learn.trove import Trimmed, Trove
 from midstream.messages import Usage
-from midstream.models.providers import load_model
+from midstream.models.loading import load_model
 
 SUBJECTS = ("prealgebra", "algebra", "number_theory")
 SET_ASIDE = 13

@@ -23,9 +23,25 @@ def private_home(tmp_path_factory, monkeypatch):
     """No test sees the user's data, default model or keys."""
     for name in list(os.environ):
         if name.startswith(
-            ("MIDSTREAM_", "OPENAI_", "ANTHROPIC_", "OPENROUTER_", "GEMINI_", "AZURE_", "OLLAMA_")
+            (
+                "MIDSTREAM_",
+                "OPENAI_",
+                "ANTHROPIC_",
+                "OPENROUTER_",
+                "GEMINI_",
+                "AZURE_",
+                "OLLAMA_",
+                "AWS_",
+                "GOOGLE_",
+            )
         ):
             monkeypatch.delenv(name)
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("MIDSTREAM_HOME", str(home))
     return home
+
+
+@pytest.fixture(autouse=True)
+def short_retries(monkeypatch):
+    monkeypatch.setattr("midstream.runtime.retry._AFTER_A_FAULT", (0.001,) * 4)
+    monkeypatch.setattr("midstream.runtime.retry._WHILE_BUSY", (0.001,) * 7)

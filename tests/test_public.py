@@ -90,7 +90,8 @@ def surface():
 
 def test_the_public_surface_is_as_pinned():
     pinned, now = set(PINNED.read_text().splitlines()), surface()
-    assert pinned - now == set(), "Programs may rely on these. Put them back."
+    still_work = now | {line.replace("=)", ")") for line in now}  # An argument may gain a default.
+    assert pinned - still_work == set(), "Programs may rely on these. Put them back."
     assert now - pinned == set(), "These would be kept for good. Hide them, or pin them."
 
 

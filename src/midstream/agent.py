@@ -18,8 +18,8 @@ from midstream.kernel.sandbox import Sandbox
 from midstream.limits import Limits
 from midstream.messages import Image, Message
 from midstream.models.default import default_model
+from midstream.models.loading import load_model
 from midstream.models.protocol import Model
-from midstream.models.providers import load_model
 from midstream.runtime.approvals import Approvals
 from midstream.runtime.bus import OnEvent
 from midstream.runtime.conversation import Conversation

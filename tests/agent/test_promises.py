@@ -16,11 +16,6 @@ from tests.support.loopback import End, Loopback
 DROP = ModelError("It dropped.", "transient")
 
 
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr("midstream.runtime.loop._RETRY_SECONDS", (0,) * 5)
-
-
 @pytest.fixture
 def paid():
     return []

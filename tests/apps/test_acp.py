@@ -225,7 +225,7 @@ async def test_a_cancel_needs_no_answer_to_a_permission_request(editor):
     await editor.until(lambda: editor.asked)
     await editor.agent.cancel(session_id=editor.id)
     assert await turn == "cancelled"
-    assert "not approved" in editor.shown("pay(amount=1)")
+    assert "Not made" in editor.shown("pay(amount=1)")
 
 
 def edit(path, search, replace):
@@ -289,7 +289,7 @@ async def test_the_editors_mcp_servers_become_functions(editor):
 
 async def test_errors_name_their_mend_and_lose_nothing(editor):
     agent = editor.agent
-    await editor.new(HttpError(401, "Bad key."), *[python("print(1)")] * 6)
+    await editor.new(HttpError(401, "Bad key."), *[python(f"print({n})") for n in range(6)])
     sound = schema.AudioContentBlock(data=PNG, mime_type="audio/wav")
     for request, message in [
         (agent.new_session(cwd="here", mcp_servers=[]), "absolute path"),

@@ -11,6 +11,7 @@ import pytest
 
 from midstream.apps.progress import Progress
 from midstream.events import (
+    BlockStarted,
     Event,
     OutputWritten,
     StatementEnded,
@@ -186,6 +187,7 @@ def test_help_loads_no_runtime():
 @pytest.mark.parametrize("size", [1, 7, 10_000])
 def test_a_long_line_shows_its_start_however_it_arrives(size):
     progress, text = Progress(shown := io.StringIO()), f"1%\r2%\r\nstart{'.' * 600}end\r\n"
+    progress.show(BlockStarted("b", "python"))
     progress.show(StatementQueued("s", "b", 1, "go()"))
     for start in range(0, len(text), size):
         progress.show(OutputWritten("s", text[start : start + size]))

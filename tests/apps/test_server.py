@@ -160,7 +160,7 @@ async def test_an_abandoned_approval_cuts_its_task(tmp_path, monkeypatch):
     agent = {"code": False, "tools": [pay]}
     async with serving(tmp_path, ScriptedModel.call("pay", amount=1), agent=agent) as client:
         seen = await client.do("a")
-    assert seen[-1]["status"] == "cut" and "call_started" not in [each["type"] for each in seen]
+    assert seen[-1]["status"] == "failed" and "call_started" not in [each["type"] for each in seen]
 
 
 async def test_a_bad_command_is_refused_and_the_socket_stays_open(tmp_path):

@@ -49,7 +49,7 @@ async def test_a_killed_server_ends_the_run_and_a_stopped_one_saves_its_work(tmp
                 await say(events, type="message", text="Again.")
                 await until(events, "statement_ended")
                 server.send_signal(signal.SIGTERM)
-                assert (await until(events, "task_ended"))[-1]["status"] == "cut"
+                assert (await until(events, "task_ended"))[-1]["status"] == "failed"
             assert await server.wait() == 0
 
         monkeypatch.delenv("MIDSTREAM_TOKEN")

@@ -136,7 +136,7 @@ async def test_approvals_take_one_key_but_never_one_meant_for_a_draft(tmp_path):
             person.app.set_focus(person.app.approval)
             person.press(key)
             await person.sees(following)
-        assert sent == ["a", "c", "d"] and "Not approved." in person.screen
+        assert sent == ["a", "c", "d"] and "Not made." in person.screen
 
 
 async def test_stepping_asks_before_each_statement_but_not_before_ones_own(tmp_path):

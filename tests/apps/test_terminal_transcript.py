@@ -82,7 +82,11 @@ def test_no_entry_grows_with_the_reply(piece):
 
 def test_a_string_keeps_its_colour_from_line_to_line():
     code = 'a = "\'\'\'"  # """\nb = """one\nif two\n""" if a else 3\n'
-    lines = [entry for entry in entries(*statement(code)) if hasattr(entry, "status")]
+    lines = [
+        each
+        for each in entries(*statement(code), e.StatementEnded("s", "done"))
+        if hasattr(each, "status")
+    ]
     [green] = {span.style for span in highlight('"x"', "python").spans}
 
     def is_string(line, word):

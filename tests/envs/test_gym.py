@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
-from midstream import MidstreamError
+from midstream import Context, MidstreamError
 from midstream import events as e
 from midstream.envs import Outcome, load_env
-from midstream.tools.invoke import Refusal, check
+from midstream.tools.invoke import Refusal, check, run_tool
 from tests.support.agents import python, run
 
 gymnasium = pytest.importorskip("gymnasium")
@@ -100,7 +100,7 @@ async def test_each_space_gives_a_typed_action(started, space, good, bad):
     assert len({str(each) for each in choices}) == len(choices)
     assert len(choices) > 1 or isinstance(space, spaces.Text)
     for arguments in [{"action": good}, *(each.arguments for each in choices)]:
-        await check(step, arguments).run()
+        await run_tool(check(step, arguments), Context(None))
     assert len(echo.taken) == len(choices) + 1 and all(map(space.contains, echo.taken))
     with pytest.raises(Refusal):
         check(step, {"action": bad})

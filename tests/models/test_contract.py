@@ -215,10 +215,13 @@ def test_one_model_serves_event_loops_in_turn(server, prefix, monkeypatch):
     assert [asyncio.run(run()), asyncio.run(run())] == ["One.", "Two."]
 
 
-async def test_busy_servers_are_retried(server, model):
-    server.replies += [HttpError(429), HttpError(529), "At last.", *[HttpError(503)] * 3]
-    assert (await ask(model)).text == "At last."
-    assert (await failure(model)).kind == "transient"
+async def test_a_busy_server_is_asked_once_and_its_hint_is_passed_on(server, model):
+    server.replies += [HttpError(429), HttpError(529), HttpError(500)]
+    errors = [await failure(model) for _ in range(3)]
+    assert [(each.kind, each.retry_after) for each in errors] == [
+        *[("transient", 0.001)] * 2,
+        ("transient", None),
+    ]
 
 
 async def test_a_wrong_model_name_names_the_mend(server, model, prefix):

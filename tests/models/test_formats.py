@@ -60,7 +60,7 @@ async def test_anthropic_redacted_thinking_refusal_and_cache_writes(server, conn
     model = connect("anthropic", prices={"input": 1, "output": 0, "cache_write": 2})
     first = await ask(model)
     assert first.usage == Usage(1010, 1, 0, 2010 / 1e6) and first.of(Truncated) == [
-        Truncated("filter")
+        Truncated("filter", "refusal")
     ]
     turn = Message("assistant", (*first.message.parts, Text("No.")))
     await ask(model, user("Hi."), turn, user("Why?"))

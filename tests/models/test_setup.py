@@ -26,7 +26,7 @@ def test_loading_a_model_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_only_openai_and_anthropic_default_to_native():
+def test_hosted_providers_default_to_native():
     prefixes = [
         "openai",
         "openai-chat",
@@ -38,7 +38,7 @@ def test_only_openai_and_anthropic_default_to_native():
         "local",
     ]
     native = [prefix for prefix in prefixes if load_model(f"{prefix}:x").protocol == "native"]
-    assert native == ["openai", "anthropic"]
+    assert native == ["openai", "anthropic", "openrouter", "gemini", "azure"]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,9 @@ def test_only_openai_and_anthropic_default_to_native():
         ("gpt-5", {}, "PROVIDER:NAME"),
         ("olama:smollm3:3b", {}, "Did you mean 'ollama:smollm3:3b'"),
         ("openai: ", {}, "openai:NAME"),
-        ("openai:x", {"api_key": "made-up"}, "OPENAI_API_KEY"),
+        ("openai:x", {"api_key": 7}, "must be text"),
+        ("openai:x", {"extra_headers": {"a": "b\r\nc: d"}}, "one line"),
+        ("openai:x", {"max_retries": -1}, "a count"),
         ("openai:x", {"prices": {"input": 1}}, "million tokens"),
         ("openai:x", {"stall_timeout": "9"}, "above 0"),
         ("openai:x", {"stop": {"a"}}, "must be JSON"),

@@ -108,7 +108,7 @@ async def test_a_dispatched_call_is_checked_and_approved_as_the_real_one(tmp_pat
     assert f"Usage: {STUB}" in ran.feedback(2)
     assert "Call call_tool directly." in ran.feedback(3)
     assert [(x.tool, x.arguments) for x in ran.of(e.ApprovalRequested)] == [
-        ("book_ferry", {"from": "Oslo"})
+        ("book_ferry", {"from": "Oslo", "seats": 1})
     ]
     assert [event.tool for event in ran.of(e.CallStarted)] == ["tides"]
 

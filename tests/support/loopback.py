@@ -13,6 +13,7 @@ A reply is one step, a list of steps, or a function of the `Exchange` that retur
     threading.Event()        wait until it is set
     0.5                      wait that many seconds
     LIMIT, DROP, STALL       end on the token limit; close the socket; send nothing more
+    Hidden(4000)             tokens of reasoning that are billed and never sent
     End("content_filter")    end with this stop reason, as the provider spells it
     HttpError(429, "text")   the whole reply
     Raw(b"bytes")            a piece of the body; a reply that has one gets no framing
@@ -22,6 +23,7 @@ A history that the real provider would reject gets a 400, and uses up no reply.
 
 import asyncio
 import json
+import re
 import threading
 from collections import deque
 from contextlib import suppress
@@ -54,6 +56,11 @@ class ToolCall:
 class End:
     reason: str
     explanation: str = ""
+
+
+@dataclass
+class Hidden:
+    tokens: int
 
 
 @dataclass
@@ -111,7 +118,7 @@ class Loopback:
         return load_model(f"{prefix}:{name}", base_url=self.base_url(prefix), **settings)
 
     def base_url(self, prefix):
-        return self.origin if prefix in ("anthropic", "azure") else self.url
+        return self.origin if prefix in ("anthropic", "azure", "bedrock") else self.url
 
     def __enter__(self):
         ready = threading.Event()
@@ -158,7 +165,7 @@ class Loopback:
     async def _answer(self, exchange, writer):
         try:
             path = exchange.path.partition("?")[0]
-            wire = WIRES[path.rpartition("/")[2]](exchange.body, len(self.requests), self._seals)
+            wire = WIRES[re.split("[/:]", path)[-1]](exchange.body, len(self.requests), self._seals)
             exchange.rejected = wire.fault()
             steps = (
                 [HttpError(400, exchange.rejected)] if exchange.rejected else self._next(exchange)
@@ -189,8 +196,8 @@ class Loopback:
                 writer.write(b"%x\r\n%s\r\n" % (len(data), data))
 
         writer.write(
-            b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
-            b"transfer-encoding: chunked\r\n\r\n"
+            b"HTTP/1.1 200 OK\r\ncontent-type: %s\r\n"
+            b"transfer-encoding: chunked\r\n\r\n" % wire.media_type
         )
         framed = not any(isinstance(step, Raw) for step in steps)
         send(wire.start() if framed else b"")
@@ -205,6 +212,8 @@ class Loopback:
             elif isinstance(step, int | float):
                 due += step
                 await asyncio.sleep(due - self._loop.time())
+            elif isinstance(step, Hidden):
+                exchange.tokens_sent += step.tokens
             elif step is not LIMIT and not isinstance(step, End):
                 for token in _tokens(step, wire):
                     due += 1 / self._rate if self._rate else 0

@@ -1,13 +1,33 @@
 """The server's side of each wire format: what it sends, and what it refuses."""
 
+import base64
 import json
 import re
+import struct
+import zlib
+from itertools import chain
 
 LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+LEGAL_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+CLIENT_OPTIONS = {"api_key", "max_retries", "timeout", "extra_headers", "extra_body", "extra_query"}
 INPUT_TOKENS, CACHED_TOKENS = 100, 40
 
 
+def nodes(value):
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from nodes(each)
+
+
+def lacks_items(node):
+    return node.get("type") == "array" and not isinstance(node.get("items"), dict)
+
+
 class Wire:
+    media_type = b"text/event-stream"
+
     def __init__(self, body, number, seals):
         self.body, self.number, self.seals = body, number, seals
         self.calls = 0
@@ -15,7 +35,23 @@ class Wire:
         self.ending = None
 
     def fault(self):
-        return next(self.faults(), None)
+        return next(chain(self.common_faults(), self.faults()), None)
+
+    def common_faults(self):
+        for key in CLIENT_OPTIONS & self.body.keys():
+            yield f"Unknown parameter: {key!r}."
+        for tool in self.body.get("tools", []):
+            schema = tool.get("input_schema") or tool.get("function", tool).get("parameters")
+            if schema is None:
+                continue  # It is one of the provider's own.
+            if schema.get("type") != "object" or schema.keys() & {"anyOf", "oneOf", "allOf"}:
+                yield "A tool's schema must be a plain object at the top level."
+            if "input_schema" in tool and not all(
+                map(LEGAL_KEY.fullmatch, schema.get("properties", {}))
+            ):
+                yield f"Property keys should match pattern {LEGAL_KEY.pattern}."
+            if "input_schema" not in tool and any(map(lacks_items, nodes(schema))):
+                yield "Invalid schema for function: array schema missing items."
 
     def call_id(self, wanted):
         self.calls += 1
@@ -63,6 +99,9 @@ class Chat(Wire):
             turns.append((message["role"], None, None))
             if not (message.get("content") or message.get("tool_calls")):
                 yield "A message is empty."
+            wants_reasoning = "deepseek" in self.body["model"] and message["role"] == "assistant"
+            if wants_reasoning and "reasoning_content" not in message:
+                yield "The `reasoning_content` in the thinking mode must be passed back to the API."
             for call in message.get("tool_calls", []):
                 turns.append(("call", call["id"], call["function"]["name"]))
                 if not isinstance(call["function"]["arguments"], str):
@@ -126,6 +165,11 @@ class Messages(Wire):
                     turns.append(("result", block["tool_use_id"], None))
                 elif message["role"] == "user":
                     turns.append(("user", None, None))
+        if "max_tokens" not in self.body:
+            yield "max_tokens: Field required."
+        if turns and turns[-1][0] == "assistant":
+            last = self.body["messages"][-1]["content"][-1]
+            turns += [("user", None, None)] * (last["type"] == "server_tool_use")  # A paused turn.
         yield from self.call_faults(turns, [tool["name"] for tool in self.body.get("tools", [])])
 
     def block_faults(self, block):
@@ -279,4 +323,28 @@ class Responses(Wire):
         return data + self.event(f"response.{status}", response=response)
 
 
-WIRES = {"completions": Chat, "messages": Messages, "responses": Responses}
+class Bedrock(Messages):
+    """Each event is a frame of AWS's event stream: lengths, headers, payload and checksums."""
+
+    media_type = b"application/vnd.amazon.eventstream"
+
+    @staticmethod
+    def event(type, **fields):
+        inner = base64.b64encode(json.dumps({"type": type, **fields}).encode()).decode()
+        payload = json.dumps({"bytes": inner}).encode()
+        headers = b"".join(
+            bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value
+            for name, value in [(b":event-type", b"chunk"), (b":message-type", b"event")]
+        )
+        prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+        frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+        return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+WIRES = {
+    "completions": Chat,
+    "messages": Messages,
+    "responses": Responses,
+    "invoke-with-response-stream": Bedrock,
+    "streamRawPredict": Messages,
+}

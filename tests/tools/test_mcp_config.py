@@ -112,7 +112,7 @@ def test_the_project_is_the_one_that_the_editor_would_mean(
         (entry(command="a", disabled="false"), "true or false"),
         (entry(command="a", envFile=".env"), "envFile"),
         (entry(command="${UNSET}"), "variable UNSET, which is not set"),
-        (entry(command="${input:key}"), "only an editor fills"),
+        (entry(command="${command:key}"), "only an editor fills"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, text, named):

@@ -6,6 +6,7 @@ from importlib.metadata import Distribution, version
 from pathlib import Path
 
 from midstream.agent import Agent
+from midstream.apps.live_check import try_model
 from midstream.apps.printable import printable
 from midstream.apps.settings import Settings
 from midstream.apps.setup import set_up
@@ -20,6 +21,7 @@ _BROWSER = ("pillow", "playwright", "scipy")
 _LOCAL = ("pillow", "torch", "transformers")
 EXTRAS = {
     "alfworld": ("alfworld", "textworld"),
+    "bedrock": ("boto3",),
     "browser": _BROWSER,
     "gym": ("gymnasium", "pillow"),
     "js": ("deno", "tree-sitter-javascript", "tree-sitter-typescript"),
@@ -31,13 +33,14 @@ EXTRAS = {
     "streets": ("pillow",),
     "textworld": ("textworld",),
     "train": (*_LOCAL, "peft"),
+    "vertex": ("google-auth",),
 }
 """Not read from our own metadata, which an editable install leaves out of date."""
 
 _TOOLS_NAMED = 40
 
 
-def check_up(settings: Settings) -> bool:
+def check_up(settings: Settings, live: bool = False) -> bool:
     """Returns whether a task could start."""
     agent = set_up(settings).agent
     workspace = agent.workspace or Path.cwd()
@@ -62,6 +65,8 @@ def check_up(settings: Settings) -> bool:
         _in_force(found)
         try:
             asyncio.run(_open(agent))
+            if live and agent.model and not problems:
+                problems += asyncio.run(try_model(agent, _row))
         except MidstreamError as error:
             problems.append(str(error))
     for problem in problems:
@@ -87,7 +92,7 @@ async def _open(agent: Agent) -> None:
         if isinstance(event, Notice) and event.level == "warning":
             _warn(event.text)
 
-    agent.log, agent.embeddings = False, None  # embedding would take minutes
+    agent = agent.replace(log=False, embeddings=None)  # Embedding would take minutes.
     async with agent.conversation(on_event=show) as chat:
         names = [each.name for each in chat.tools]
     if len(names) > _TOOLS_NAMED:

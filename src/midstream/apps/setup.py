@@ -10,6 +10,7 @@ from typing import Any
 from midstream.agent import Agent
 from midstream.apps.config import Role, nearest, with_config
 from midstream.apps.settings import Settings
+from midstream.apps.stdio import warn
 from midstream.apps.tools_file import Member, load_tools
 from midstream.environment import Environment
 from midstream.envs import load_env
@@ -17,8 +18,8 @@ from midstream.errors import MidstreamError
 from midstream.kernel.sandbox import Sandbox
 from midstream.limits import Limits
 from midstream.models.default import DEFAULT_MODEL, default_name
+from midstream.models.loading import load_model
 from midstream.models.protocol import Model
-from midstream.models.providers import load_model
 from midstream.roles import planner, policy_stack
 from midstream.store.log import Log
 
@@ -73,7 +74,7 @@ def agent_of(settings: Settings, roles: dict[str, Role], *, writes_skills: bool 
     for path in settings.mcp or ():
         from midstream.tools.mcp_config import read_mcp_config
 
-        members += read_mcp_config(path)
+        members += read_mcp_config(path, warn)
     make: Callable[..., Agent] = planner if settings.plan else Agent
     if settings.policies:
         make = partial(policy_stack, policies=settings.policies)

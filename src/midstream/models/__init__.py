@@ -1,6 +1,8 @@
 """Models: the built-in ones by name, a scripted one for tests, and the parts for your own."""
 
 from midstream.messages import Usage
+from midstream.models.fallback import Fallback
+from midstream.models.loading import load_model
 from midstream.models.protocol import (
     CallClosed,
     CallGrew,
@@ -12,7 +14,6 @@ from midstream.models.protocol import (
     Thinking,
     Truncated,
 )
-from midstream.models.providers import load_model
 from midstream.models.scripted import ScriptedModel
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "CallGrew",
     "CallOpened",
     "Delta",
+    "Fallback",
     "Model",
     "ModelError",
     "Request",

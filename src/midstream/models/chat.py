@@ -15,8 +15,6 @@ _FAILURES = ("error", "abort", "insufficient_system_resource")
 _PLAIN_FIELDS = {"role", "content"}
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
-# Gemini's stand-in for a call that it did not sign, such as one by another model.
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def function_tool(tool: ToolSpec) -> Json:
@@ -36,7 +34,7 @@ class Chat(Wire):
         self._seal: Json = {}
 
     def body(self) -> Json:
-        request, target = self.request, self.target
+        request, dialect = self.request, self.target.dialect
         messages: list[Json] = []
         if request.system:
             messages.append({"role": "system", "content": request.system})
@@ -45,19 +43,22 @@ class Chat(Wire):
                 messages.append({"role": turn.role, "content": only.text})
             else:
                 messages += _user(turn) if turn.role == "user" else [self._assistant(turn)]
-        if target.prefix == "openrouter" and target.model.startswith("anthropic/"):
+        if dialect.always_reasoning:
+            for message in (each for each in messages if each["role"] == "assistant"):
+                message.setdefault("reasoning_content", "")
+        if dialect.cache_marks:
             _mark_for_cache(messages[0], messages[-1])
-        body: Json = {"messages": messages, "stream_options": {"include_usage": True}}
+        body: Json = {"messages": messages}
+        if dialect.asks_for_usage:
+            body["stream_options"] = {"include_usage": True}
         if request.tools:
             body["tools"] = [function_tool(tool) for tool in request.tools]
         if request.max_tokens:
-            # OpenAI's reasoning models refuse the old name, and Ollama ignores the new one.
-            is_openai = target.prefix == "azure" or target.host.endswith("api.openai.com")
-            body["max_completion_tokens" if is_openai else "max_tokens"] = request.max_tokens
+            body[dialect.limit_field] = request.max_tokens
         return body
 
     def _assistant(self, turn: Message) -> Json:
-        prefix = self.target.prefix
+        prefix, dialect = self.target.prefix, self.target.dialect
         message: Json = {"role": "assistant", "content": turn.text}
         calls = [
             {
@@ -74,8 +75,8 @@ class Chat(Wire):
         ]
         if calls:
             message["tool_calls"] = calls
-            if prefix == "gemini":
-                calls[0].setdefault("extra_content", _UNSIGNED)
+            if dialect.unsigned_call:
+                calls[0].setdefault("extra_content", dialect.unsigned_call)
         for part in turn.parts:
             if not isinstance(part, Reasoning):
                 continue
@@ -84,7 +85,7 @@ class Chat(Wire):
                     message[key] = [*message.get(key, []), *value]
                 elif key != "field":
                     message[key] = value
-                elif calls:  # Servers want plain reasoning back only while calls go on.
+                elif calls or dialect.always_reasoning:  # Most want it only while calls go on.
                     message[value] = message.get(value, "") + part.text
         return message
 

@@ -1,9 +1,8 @@
-"""An SDK client on one event loop. The SDK does the auth, the request and the retries."""
+"""An SDK client on one event loop. The SDK does the auth and the request."""
 
 import asyncio
 import importlib
 import json
-import os
 import ssl
 from contextlib import suppress
 from functools import cache
@@ -13,13 +12,13 @@ from urllib.request import getproxies
 import httpx2
 from pydantic_core import PydanticSerializationError, to_json
 
+from midstream.models.clients import NO_KEY, make_client, variable
+from midstream.models.options import Options
 from midstream.models.protocol import ModelError
 from midstream.models.providers import Provider
 from midstream.models.transport import Transport
 
-_AZURE_VERSION = "2024-10-21"
 _IDLE_SECONDS = 120  # Statements may run for minutes between two requests.
-_NO_KEY = "unset"
 
 
 @cache
@@ -34,13 +33,15 @@ def load_sdk(provider: Provider) -> Any:
 
 
 class Connection:
-    def __init__(self, sdk: Any, provider: Provider, base_url: str | None, client: Any) -> None:
-        self._provider = provider
+    def __init__(
+        self, sdk: Any, provider: Provider, base_url: str | None, client: Any, options: Options
+    ) -> None:
+        self._provider, self._options = provider, options
         self._http: httpx2.AsyncClient | None = None
         if client is None:
             self._http = _http_client(sdk)
-            client = _client(sdk, provider, _address(provider, base_url), self._http)
-        elif not isinstance(client, sdk._base_client.AsyncAPIClient):
+            client = make_client(sdk, provider, base_url, options.api_key, self._http)
+        elif not _is_async_client(sdk, client):
             raise ModelError(
                 f"Give an async client from the {sdk.__name__} package, "
                 f"not {type(client).__name__}."
@@ -54,7 +55,12 @@ class Connection:
 
     async def post(self, path: str, body: Any, patience: float) -> httpx2.Response:
         """The open response. Posting by path skips the SDK's per-field request transform."""
-        options: dict[str, Any] = {"timeout": httpx2.Timeout(patience, connect=10)}
+        options: dict[str, Any] = {
+            "timeout": httpx2.Timeout(patience, connect=10),
+            "max_retries": 0,  # The agent has the one layer of retries.
+            "headers": dict(self._options.extra_headers),
+            "params": dict(self._options.extra_query),
+        }
         if self._provider.wire != "messages":
             options["security"] = {"bearer_auth": True}
         try:
@@ -62,8 +68,8 @@ class Connection:
         except PydanticSerializationError:  # A lone surrogate, as in a file name that is not UTF-8.
             content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
             body = json.loads(content)
-        # Bytes spare the SDK a slower encoding, but Azure's client, or a user's, may read the body.
-        is_plain = self._http and self._provider.prefix != "azure"
+        # Bytes spare the SDK a slower encoding, but a cloud's client may read the body.
+        is_plain = self._http and self._provider.client in ("openai", "ollama", "anthropic")
         payload = {"content": content} if is_plain else {"body": body}
         response: httpx2.Response = await self._client.post(
             path, cast_to=httpx2.Response, options=options, stream=True, **payload
@@ -95,9 +101,11 @@ class Connection:
         return None
 
     def without_keys(self, text: str) -> str:
-        keys = [getattr(self._client, name, None) for name in ("api_key", "auth_token")]
-        for key in [*keys, *map(_variable, self._provider.keys)]:
-            if isinstance(key, str) and len(key) > len(_NO_KEY):
+        keys = [
+            getattr(self._client, name, None) for name in ("api_key", "auth_token", "access_token")
+        ]
+        for key in [*keys, *map(variable, self._provider.keys)]:
+            if isinstance(key, str) and len(key) > len(NO_KEY):
                 text = text.replace(key, "[key]")
         return text
 
@@ -115,59 +123,16 @@ def _http_client(sdk: Any) -> Any:
         return sdk.DefaultAsyncHttpxClient(transport=Transport(_tls(), _IDLE_SECONDS))
     # The SDK's own transport is slower, but knows every kind of proxy, and NO_PROXY.
     limits = httpx2.Limits(max_keepalive_connections=100, keepalive_expiry=_IDLE_SECONDS)
-    return sdk.DefaultAsyncHttpxClient(verify=_tls(), limits=limits)
-
-
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
-
-
-def _address(provider: Provider, base_url: str | None) -> str | None:
-    """The address that the user chose, if any."""
-    if not (text := (base_url or _variable(provider.url_variable)).strip().rstrip("/")):
-        return None
-    is_ollama = provider.prefix == "ollama"
     try:
-        url = httpx2.URL(f"http://{text}" if is_ollama and "://" not in text else text)
-    except httpx2.InvalidURL:
-        url = httpx2.URL()
-    if url.scheme not in ("http", "https") or not (url.host or is_ollama):
+        return sdk.DefaultAsyncHttpxClient(verify=_tls(), limits=limits)
+    except ImportError:
         raise ModelError(
-            f"The base URL, or {provider.url_variable}, is not an address. "
-            "Write it like http://localhost:8000/v1."
-        )
-    if is_ollama and "://" not in text:  # OLLAMA_HOST also says where the server listens.
-        host = "127.0.0.1" if url.host in ("", "0.0.0.0", "::") else url.host
-        url = url.copy_with(host=host, port=url.port or 11434)
-    if provider.wire == "messages":  # The SDK adds this itself.
-        return str(url).removesuffix("/v1")
-    return str(url).removesuffix("/v1") + "/v1" if is_ollama else str(url)
+            "A SOCKS proxy is set, as by ALL_PROXY. Run `pip install socksio`, or unset it."
+        ) from None
+    except ValueError as error:
+        raise ModelError(f"The proxy that is set cannot be used: {error}") from None
 
 
-def _client(sdk: Any, provider: Provider, url: str | None, http: httpx2.AsyncClient) -> Any:
-    key = next(filter(None, map(_variable, provider.keys)), None)
-    if key and not (key.isascii() and key.isprintable()):
-        raise ModelError(f"{provider.keys[0]} holds a character that no key has. Copy it again.")
-    no_key = ModelError(f"There is no key. Set {provider.keys[0]}.")
-    if provider.prefix == "azure":
-        if not url:
-            raise ModelError("Set AZURE_OPENAI_ENDPOINT to https://RESOURCE.openai.azure.com.")
-        if not key:
-            raise no_key
-        version = _variable("OPENAI_API_VERSION") or _AZURE_VERSION
-        return sdk.AsyncAzureOpenAI(azure_endpoint=url, api_version=version, http_client=http)
-    # A server of the user's own seldom wants a key, and says so if it does.
-    keyless = _NO_KEY if url or provider.prefix == "ollama" else None
-    if provider.wire == "messages":
-        api_key = _variable(provider.keys[0]) or (None if key else keyless)
-        client = sdk.AsyncAnthropic(api_key=api_key, base_url=url, http_client=http)
-        if not (client.api_key or client.auth_token or client.credentials):
-            raise no_key
-        return client
-    if not (key := key or keyless):
-        raise no_key
-    # OpenAI's own variables are not for other providers' eyes.
-    private = {"OpenAI-Organization": sdk.omit, "OpenAI-Project": sdk.omit} if provider.url else {}
-    return sdk.AsyncOpenAI(
-        api_key=key, base_url=url or provider.url, http_client=http, default_headers=private
-    )
+def _is_async_client(sdk: Any, client: Any) -> bool:
+    is_the_sdks = any(kind.__module__.startswith(sdk.__name__) for kind in type(client).__mro__)
+    return is_the_sdks and hasattr(client, "__aenter__")

@@ -2,8 +2,8 @@
 
 import os
 
+from midstream.models.loading import load_model
 from midstream.models.protocol import Model
-from midstream.models.providers import load_model
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 

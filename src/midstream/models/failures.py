@@ -2,9 +2,13 @@
 
 import json
 import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
-from midstream.models.protocol import ModelError
+from midstream.models.protocol import ModelError, ToolsRefused
 from midstream.models.providers import Provider
 
 _OVERFLOW = re.compile(
@@ -25,6 +29,21 @@ _AN_IMAGE = re.compile(r"\bimages?\b", re.IGNORECASE)
 _STALE = re.compile(
     r"signature|encrypted[ _]content|thinking`? block|required following item", re.I
 )
+_BUSY = re.compile(
+    r"rate[ _]limit|overloaded|throttling|resource_exhausted|serviceunavailable", re.I
+)
+_NO_TOOLS = re.compile(
+    r"(not|n't) support (tools|function.calling|tool.(use|call))|support tool use"
+    r"|enable-auto-tool-choice|tools param requires"
+    r"|(tools|function.calling) (is|are) not (supported|enabled)",
+    re.IGNORECASE,
+)
+_QUOTED_KEY = re.compile(r"\b(sk-|AIza)[\w*.-]{8,}")
+# OpenAI writes "try again in 1m11.054s", Gemini has retryDelay, and Azure "retry after 6 seconds".
+_DELAY = re.compile(
+    r"(?:again in|retry in|retry after|retryDelay\W+) ?((?:\d[\d.]* ?[a-z]+)+)", re.I
+)
+_UNITS = {"ms": 0.001, "mil": 0.001, "h": 3600, "hou": 3600, "m": 60, "min": 60}
 
 
 class StaleReasoning(ModelError):
@@ -35,29 +54,27 @@ class ImagesRefused(ModelError):
     """The model reads only text, or an image is too large or damaged."""
 
 
-def http_failure(status: int, body: Any, provider: Provider, model: str, url: str) -> ModelError:
+def http_failure(
+    status: int, headers: Mapping[str, str], body: Any, provider: Provider, model: str, url: str
+) -> ModelError:
     detail = json.dumps(body, default=str)
-    said = f"HTTP {status} from {url}: {_message(body)}"
+    said = f"HTTP {status} from {url}: {_QUOTED_KEY.sub('[key]', _message(body))}"
     if _NO_CREDIT.search(detail) or status == 402:
         return ModelError(f"{said} Add credit to the account, or pick another model.")
     if status == 413 or (status != 429 and _OVERFLOW.search(detail)):
         return ModelError(said, "overflow")
     if status in (400, 404, 415, 422, 500) and _IMAGES.search(_message(body)):
         return ImagesRefused(said)
-    if status in (408, 409, 429) or status >= 500:
+    if status != 429 and _NO_TOOLS.search(detail):
+        return ToolsRefused(f"{said} Use the fence protocol, which needs no tool calling.")
+    if status in (429, 503, 529):
+        return ModelError(said, "transient", _delay_in(headers) or _delay_named(detail))
+    if status in (408, 409) or status >= 500:
         return ModelError(said, "transient")
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(detail)):
-        # The server's words are left out, as they often quote the key.
-        return ModelError(f"{url} wants a valid key (HTTP {status}). Set {provider.keys[0]}.")
-    if status == 404 and provider.prefix == "ollama":
-        return ModelError(f"{said} Run `ollama pull {model}`, or see `ollama list`.")
+        return ModelError(f"{said} Set {provider.keys[0]} to a valid key.")
     if status == 404:
-        mend = f"Check the model's name, {model!r}, and the address."
-        if provider.wire == "responses":
-            mend += f" If the server has only Chat Completions, use openai-chat:{model}."
-        return ModelError(f"{said} {mend}")
-    if "does not support tools" in detail:
-        return ModelError(f"{said} Use the fence protocol, which needs no tool calling.")
+        return ModelError(f"{said} {provider.if_not_found.format(model=model)}")
     if _STALE.search(detail):
         return StaleReasoning(said)
     # An image stays in the history, so one that is refused would fail every later request.
@@ -71,6 +88,8 @@ def stream_failure(error: Any) -> ModelError:
     code = error.get("code") if isinstance(error, dict) else None
     if _OVERFLOW.search(detail) and code != 429 and "rate_limit" not in detail:
         return ModelError(said, "overflow")
+    if (code in (429, 503, 529) or _BUSY.search(detail)) and not _NO_CREDIT.search(detail):
+        return ModelError(said, "transient", _delay_named(detail))
     lasting = code in (400, 401, 402, 403, 404) or _PERMANENT.search(detail)
     return ModelError(said, "fatal" if lasting or _NO_CREDIT.search(detail) else "transient")
 
@@ -79,14 +98,27 @@ def unreachable(provider: Provider, url: str, cause: BaseException, *, seen: boo
     """A server that has answered before may come back. One that never has is set up wrongly."""
     while deeper := cause.__cause__:
         cause = deeper
-    mend = "Check that the server runs, and the network"
-    if provider.prefix == "ollama":
-        mend = "Start it with `ollama serve`"
     return ModelError(
         f"Cannot reach {url} ({str(cause) or type(cause).__name__}). "
-        f"{mend}, or give another address with --base-url or {provider.url_variable}.",
+        f"{provider.if_unreachable}, or give another address "
+        f"with --base-url or {provider.url_variable}.",
         "transient" if seen else "fatal",
     )
+
+
+def _delay_in(headers: Mapping[str, str]) -> float:
+    for name, unit in ("retry-after-ms", 0.001), ("retry-after", 1):
+        with suppress(KeyError, ValueError):
+            return max(0, float(headers[name]) * unit)
+    with suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return 0
+
+
+def _delay_named(text: str) -> float:
+    found = _DELAY.search(text)
+    amounts = re.findall(r"(\d+(?:\.\d+)?) ?([a-z]{1,3})", found[1].lower()) if found else ()
+    return float(sum(float(amount) * _UNITS.get(unit, 1) for amount, unit in amounts))
 
 
 def _message(body: Any) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from midstream.messages import CallResult, Image, Message, Part, Text
 
-_NO_IMAGE = "(An image, which you cannot see.)"
+NO_IMAGE = "(An image, which you cannot see.)"
 
 
 def without_images(message: Message) -> Message:
@@ -13,7 +13,5 @@ def without_images(message: Message) -> Message:
 
 def _as_text(part: Part) -> Part:
     if isinstance(part, CallResult) and part.images:
-        return replace(
-            part, text="\n".join([part.text, *[_NO_IMAGE] * len(part.images)]), images=()
-        )
-    return Text(_NO_IMAGE) if isinstance(part, Image) else part
+        return replace(part, text="\n".join([part.text, *[NO_IMAGE] * len(part.images)]), images=())
+    return Text(NO_IMAGE) if isinstance(part, Image) else part

@@ -1,7 +1,7 @@
 """The settings that are ours, and so never go into a request."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from midstream.messages import Usage
@@ -23,21 +23,45 @@ class Options:
     prices: Mapping[str, float] | None = None
     """US dollars for a million tokens."""
     stall_timeout: float | None = None
+    timeout: float | None = None
+    """The SDKs' name for `stall_timeout`."""
+    max_retries: int | None = None
+    api_key: str | None = field(default=None, repr=False)
+    extra_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    extra_query: Mapping[str, str] = field(default_factory=dict, repr=False)
+    size: str | None = None
+    """Which prompt it gets: `small` or `large`."""
 
     @classmethod
     def take_from(cls, settings: dict[str, Any]) -> "Options":
         limit = settings.get("max_tokens")
         if limit is not None and not (type(limit) is int and limit > 0):
             raise ModelError(f"The setting max_tokens must be a count from 1, not {limit!r}.")
-        names = [field.name for field in fields(cls) if field.name in settings]
+        if not isinstance(body := settings.pop("extra_body", {}), Mapping):
+            raise ModelError("The setting extra_body must be a mapping of fields.")
+        settings.update(body)
+        names = [each.name for each in fields(cls) if each.name in settings]
         return cls(**{name: settings.pop(name) for name in names})
 
     def __post_init__(self) -> None:
         require_flag("starts_in_think", self.starts_in_think)
-        for name in ("context_tokens", "stall_timeout"):
+        for name in ("context_tokens", "stall_timeout", "timeout"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int | float) and value > 0):
                 raise ModelError(f"The setting {name} must be a number above 0, not {value!r}.")
+        if not (
+            self.max_retries is None or (type(self.max_retries) is int and self.max_retries >= 0)
+        ):
+            raise ModelError(f"The setting max_retries must be a count, not {self.max_retries!r}.")
+        if not isinstance(self.api_key, str | None):
+            raise ModelError("The setting api_key must be text.")
+        if self.size not in (None, "small", "large"):
+            raise ModelError(f"The setting size is 'small' or 'large', not {self.size!r}.")
+        for name in ("extra_headers", "extra_query"):
+            pairs = getattr(self, name)
+            texts = [*pairs, *pairs.values()] if isinstance(pairs, Mapping) else [None]
+            if not all(isinstance(text, str) and text.isprintable() for text in texts):
+                raise ModelError(f"The setting {name} must map names to text on one line.")
         if self.prices is not None and not (
             isinstance(self.prices, Mapping)
             and {"input", "output"} <= self.prices.keys() <= set(_RATES)

@@ -8,6 +8,9 @@ from midstream.errors import MidstreamError
 from midstream.events import Notice
 from midstream.messages import Image, Message, Reasoning, Text, ToolSpec, Usage
 
+COMMENTARY = "commentary"
+"""The key in a `Text`'s `extra` that marks it as a remark on the way, and no part of the answer."""
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -96,7 +99,7 @@ class ModelError(MidstreamError):
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
-        """How many seconds the provider asked us to wait, if it said."""
+        """Set if the provider is busy: the seconds that it asked us to wait, or else 0."""
 
 
 class ToolsRefused(ModelError):
@@ -108,8 +111,9 @@ class Model(Protocol):
     """Anything that streams a reply.
 
     Optional attributes: `name`; `protocol`, the default of `"fence"` or `"native"`;
-    `starts_in_think`, if its template opens the reasoning; `context_tokens`; `tools`, which the
-    agent gets unless it has one of that name;
+    `starts_in_think`, if its template opens the reasoning; `context_tokens`; `max_retries`;
+    `size`, `"small"` or `"large"`, which picks its prompt; `hosted`, if it may bill tokens that it
+    does not show; `tools`, which the agent gets unless it has one of that name;
     `price(usage)`, in dollars or `None`; and `async aclose()`, which frees what the running event
     loop holds and leaves the model usable.
     """

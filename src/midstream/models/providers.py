@@ -1,11 +1,22 @@
-"""From a name such as `ollama:smollm3` to a model."""
+"""The providers, as data. A server's differences from its wire format are its `Dialect`."""
 
-import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from midstream.models.protocol import Model, ModelError
-from midstream.models.taught import MANIFEST
+
+@dataclass(frozen=True)
+class Dialect:
+    limit_field: str = "max_tokens"
+    """OpenAI's reasoning models refuse this name, and Ollama ignores the newer one."""
+    cache_marks: bool = False
+    """Whether a Chat Completions request marks what to cache, as Anthropic's models need."""
+    unsigned_call: Mapping[str, Any] | None = None
+    """What stands in for the signature of a call that another model made."""
+    always_reasoning: bool = False
+    """Whether every assistant message must have `reasoning_content`."""
+    asks_for_usage: bool = True
+    eager_input: bool = True
 
 
 @dataclass(frozen=True)
@@ -19,30 +30,58 @@ class Provider:
     """`None` leaves the address to the SDK."""
     listed_as: str | None = None
     """Its id in the price list."""
-    protocol: Literal["fence", "native"] = "fence"
+    protocol: Literal["fence", "native"] = "native"
+    client: Literal["openai", "azure", "ollama", "anthropic", "bedrock", "vertex"] = "openai"
+    dialect: Dialect = Dialect()
     stall_timeout: float = 300
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that are sent unless the user gives others."""
+    if_unreachable: str = "Check that the server runs, and the network"
+    if_not_found: str = "Check the model's name, {model!r}, and the address."
+
+    def dialect_at(self, host: str, model: str) -> Dialect:
+        changes = (each for name, each in _HOSTS.items() if host.endswith(name))
+        marks = self.dialect.cache_marks and model.startswith("anthropic/")
+        return replace(self.dialect, cache_marks=marks, **next(changes, {}))
 
 
+_HOSTS: dict[str, dict[str, Any]] = {
+    "api.openai.com": {"limit_field": "max_completion_tokens"},
+    "api.deepseek.com": {"always_reasoning": True},
+}
 _OPENAI = ("OPENAI_API_KEY",), "OPENAI_BASE_URL"
-_PROVIDERS = (
-    Provider("openai", "responses", *_OPENAI, listed_as="openai", protocol="native"),
-    Provider("openai-chat", "chat", *_OPENAI, listed_as="openai"),
+_ALL = (
     Provider(
         "anthropic",
         "messages",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "ANTHROPIC_BASE_URL",
         listed_as="anthropic",
-        protocol="native",
+        client="anthropic",
     ),
-    # Ollama is silent while it reads the prompt, which on a CPU can take many minutes.
+    Provider(
+        "openai",
+        "responses",
+        *_OPENAI,
+        listed_as="openai",
+        if_not_found=f"{Provider.if_not_found} "
+        "If the server has only Chat Completions, use openai-chat:{model}.",
+    ),
+    Provider("openai-chat", "chat", *_OPENAI, listed_as="openai", protocol="fence"),
     Provider(
         "ollama",
         "chat",
         ("OLLAMA_API_KEY",),
         "OLLAMA_HOST",
         "http://127.0.0.1:11434/v1",
+        protocol="fence",
+        client="ollama",
+        # It is silent while it reads the prompt, which on a CPU can take many minutes.
         stall_timeout=1800,
+        # Unless told, this endpoint samples at 1, whatever the Modelfile says.
+        defaults={"temperature": 0},
+        if_unreachable="Start it with `ollama serve`",
+        if_not_found="Run `ollama pull {model}`, or see `ollama list`.",
     ),
     Provider(
         "openrouter",
@@ -51,6 +90,7 @@ _PROVIDERS = (
         "OPENROUTER_BASE_URL",
         "https://openrouter.ai/api/v1",
         listed_as="openrouter",
+        dialect=Dialect(cache_marks=True),
     ),
     Provider(
         "gemini",
@@ -59,6 +99,9 @@ _PROVIDERS = (
         "GEMINI_BASE_URL",
         "https://generativelanguage.googleapis.com/v1beta/openai",
         listed_as="google",
+        dialect=Dialect(
+            unsigned_call={"google": {"thought_signature": "skip_thought_signature_validator"}}
+        ),
     ),
     Provider(
         "azure",
@@ -66,45 +109,24 @@ _PROVIDERS = (
         ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
         "AZURE_OPENAI_ENDPOINT",
         listed_as="azure",
+        client="azure",
+        dialect=Dialect(limit_field="max_completion_tokens"),
+    ),
+    Provider(
+        "bedrock",
+        "messages",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "ANTHROPIC_BEDROCK_BASE_URL",
+        listed_as="aws",
+        client="bedrock",
+    ),
+    Provider(
+        "vertex",
+        "messages",
+        ("ANTHROPIC_VERTEX_ACCESS_TOKEN",),
+        "ANTHROPIC_VERTEX_BASE_URL",
+        listed_as="google",
+        client="vertex",
     ),
 )
-
-
-def load_model(
-    name: str, *, base_url: str | None = None, client: Any = None, **settings: Any
-) -> Model:
-    """The model called `PROVIDER:NAME`. Nothing is imported or reached until it first streams.
-
-    `client` is your own async SDK client. `settings` go into every request, except
-    `starts_in_think`, `context_tokens`, `prices` and `stall_timeout`.
-    """
-    prefix, _, model = (part.strip() for part in name.partition(":"))
-    prefix = prefix.lower()
-    providers = {provider.prefix: provider for provider in _PROVIDERS}
-    known = [*providers, "local"]
-    if prefix not in known:
-        from difflib import get_close_matches
-
-        near = get_close_matches(prefix, known, n=1) if model else []
-        raise ModelError(
-            f"The model {name!r} names no provider. "
-            + "".join(f"Did you mean '{each}:{model}'? " for each in near)
-            + f"Write PROVIDER:NAME, with one of: {', '.join(known)}."
-        )
-    if not model:
-        raise ModelError(f"The model {name!r} has no name. Write {prefix}:NAME.")
-    if prefix == "ollama":  # Unless told, this endpoint samples at 1, whatever the Modelfile says.
-        settings.setdefault("temperature", 0)
-    if prefix != "local":
-        from midstream.models.remote import RemoteModel
-
-        return RemoteModel(providers[prefix], model, base_url, client, **settings)
-    if base_url or client:
-        raise ModelError(f"{name} runs in this process. For a server, use openai-chat:{model}.")
-    if os.path.isfile(os.path.join(os.path.expanduser(model), MANIFEST)):
-        from midstream.models.taught.model import TaughtModel
-
-        return TaughtModel(model, **settings)
-    from midstream.models.local import LocalModel
-
-    return LocalModel(model, **settings)
+PROVIDERS = {provider.prefix: provider for provider in _ALL}

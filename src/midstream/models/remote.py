@@ -9,23 +9,21 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from midstream.events import Notice
-from midstream.messages import Message, Reasoning, Usage
+from midstream.messages import Usage
 from midstream.models.anthropic_messages import Messages
 from midstream.models.chat import Chat
 from midstream.models.failures import (
-    ImagesRefused,
-    StaleReasoning,
     http_failure,
     stream_failure,
     unreachable,
 )
-from midstream.models.images import without_images
 from midstream.models.listing import Listing
 from midstream.models.options import Options
-from midstream.models.protocol import Delta, ModelError, Request
+from midstream.models.protocol import Delta, ModelError, Request, ToolsRefused, Truncated
 from midstream.models.providers import Provider
+from midstream.models.refusals import Refusals
 from midstream.models.responses import Responses
-from midstream.models.sse import EventSplitter
+from midstream.models.sse import SPLITTERS
 from midstream.models.wire import Json, Target, Wire
 
 if TYPE_CHECKING:
@@ -35,6 +33,9 @@ if TYPE_CHECKING:
 
 _WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "messages": Messages}
 _DRAIN_SECONDS = 0.25
+_MOST_PAUSES = 20
+_MOST_SMALL_BILLIONS = 14
+_BILLIONS = re.compile(r"(?<![\d.x])(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.IGNORECASE)
 
 
 class RemoteModel:
@@ -47,8 +48,11 @@ class RemoteModel:
         self.starts_in_think = self._options.starts_in_think
         self.context_tokens = self._options.context_tokens
         """Unless it was given, it is known from the first reply on, where it can be."""
-        if "api_key" in settings:
-            raise ModelError(f"A key is not a setting. Set {provider.keys[0]}, or pass client=.")
+        self.max_retries = self._options.max_retries
+        self.size = self._options.size or _size(model, provider)
+        self.hosted = provider.client != "ollama"
+        if client and self._options.api_key:
+            raise ModelError("Give api_key or client, not both: a client has its own key.")
         if base_url and client:
             raise ModelError("Give base_url or client, not both: a client has its own address.")
         try:
@@ -61,12 +65,14 @@ class RemoteModel:
         """The address that was given, without any credentials in it."""
         self._max_tokens = settings.pop("max_tokens", None)
         self._settings = settings
-        self._patience = self._options.stall_timeout or provider.stall_timeout
+        self._patience = (
+            self._options.stall_timeout or self._options.timeout or provider.stall_timeout
+        )
         self._sdk: Any = None
         self._listing: Listing | None = None
         self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
-        self._has_answered = self._blind = False
-        self._stale: set[str] = set()
+        self._has_answered = False
+        self._refusals = Refusals()
 
     def price(self, usage: Usage, cache_written: int = 0) -> float | None:
         if self._options.prices is None and self._listing:
@@ -87,25 +93,17 @@ class RemoteModel:
         try:
             connection = self._connect()
             connection.streams += 1
-            try:
-                wire, response = await self._ask(connection, request)
-            except (StaleReasoning, ImagesRefused) as refusal:
-                yield Notice(f"{self.name} refused {self._give_up(refusal, request)}.", "warning")
-                wire, response = await self._ask(connection, request)
-            try:
-                await self._settle_in(connection)
-                async with aclosing(self._read(wire, response)) as deltas:
-                    async for delta in deltas:
-                        yield delta
-            except BaseException:
-                connection.wants_spare = True
-                raise
-            finally:
-                await response.aclose()
+            async with aclosing(self._reply(connection, request)) as deltas:
+                async for delta in deltas:
+                    yield delta
         except (ModelError, sdk_error) as error:
             said = f"{self.name}: {error}"
             said = connection.without_keys(said) if connection else said
-            raise ModelError(said, getattr(error, "kind", "fatal")) from None
+            if isinstance(error, ToolsRefused):
+                self.protocol = "fence"
+                raise ToolsRefused(said) from None
+            cause = error if isinstance(error, ModelError) else ModelError(said)
+            raise ModelError(said, cause.kind, cause.retry_after) from None
         finally:
             if connection:
                 connection.streams -= 1
@@ -123,7 +121,9 @@ class RemoteModel:
         if loop not in self._connections:
             for closed in [each for each in list(self._connections) if each.is_closed()]:
                 self._connections.pop(closed, None)
-            connection = Connection(self._sdk, self._provider, self._base_url, self._client)
+            connection = Connection(
+                self._sdk, self._provider, self._base_url, self._client, self._options
+            )
             self._connections[loop] = connection
         return self._connections[loop]
 
@@ -145,19 +145,52 @@ class RemoteModel:
             self._listing = Listing.find(self._model, str(connection.url), listed_as)
         if self._listing and not self.context_tokens:
             self.context_tokens = self._listing.model.context_window
-        if self._provider.prefix == "ollama" and not self.context_tokens:
+        if self._provider.client == "ollama" and not self.context_tokens:
             self.context_tokens = await connection.ollama_context(self._model)
 
-    async def _ask(self, connection: "Connection", request: Request) -> tuple[Wire, "Response"]:
-        target = Target(self._provider.prefix, self._model, connection.url.host)
-        wire = _WIRES[self._provider.wire](self._sendable(request), target, self.starts_in_think)
+    async def _reply(
+        self, connection: "Connection", request: Request
+    ) -> AsyncGenerator[Delta, None]:
+        request = replace(request, max_tokens=request.max_tokens or self._max_tokens)
+        if self._refusals.hides_a_new_image(request):
+            yield Notice(f"{self.name} has refused this image. Going on without it.", "warning")
+        usual = self._provider.dialect_at(connection.url.host, self._model)
+        while True:  # Each turn gives up something more, so this ends.
+            target = Target(self._provider.prefix, self._refusals.dialect(usual))
+            sent = self._refusals.sendable(request)
+            wire = _WIRES[self._provider.wire](sent, target, self.starts_in_think)
+            try:
+                response = await self._ask(connection, wire)
+                break
+            except ModelError as error:
+                if (news := self._refusals.learn(error, sent, target.dialect)) is None:
+                    raise
+            if news:
+                yield Notice(f"{self.name} {news}", "warning")
+        for _ in range(_MOST_PAUSES):
+            try:
+                await self._settle_in(connection)
+                async with aclosing(self._read(wire, response)) as deltas:
+                    async for delta in deltas:
+                        yield delta
+            except BaseException:
+                connection.wants_spare = True
+                raise
+            finally:
+                await response.aclose()
+            if not wire.paused:
+                return
+            response = await self._ask(connection, wire := wire.resumed())
+        await response.aclose()
+        yield Truncated("other", f"It paused {_MOST_PAUSES} times.")
+
+    async def _ask(self, connection: "Connection", wire: Wire) -> "Response":
         url, sdk = str(connection.url).rstrip("/"), self._sdk
         try:
-            return wire, await connection.post(wire.path, self._body(wire), self._patience)
+            return await connection.post(wire.path, self._body(wire), self._patience)
         except sdk.APIStatusError as error:
-            raise http_failure(
-                error.status_code, error.body, self._provider, self._model, url
-            ) from None
+            said = error.status_code, error.response.headers, error.body
+            raise http_failure(*said, self._provider, self._model, url) from None
         except sdk.APIConnectionError as error:
             import httpx2
 
@@ -166,32 +199,10 @@ class RemoteModel:
             if isinstance(cause, httpx2.ReadTimeout):
                 raise self._stalled() from None
             raise unreachable(self._provider, url, error, seen=self._has_answered) from None
-
-    def _give_up(self, refusal: ModelError, request: Request) -> str:
-        """Stop sending what was refused, or raise if the request holds none of it."""
-        if isinstance(refusal, StaleReasoning) and (seals := _seals(request) - self._stale):
-            self._stale |= seals
-            return "its earlier reasoning. Going on without it"
-        has_images = any(without_images(each) != each for each in request.messages)
-        if isinstance(refusal, ImagesRefused) and has_images and not self._blind:
-            self._blind = True
-            return "an image. Going on without images"
-        raise refusal
-
-    def _sendable(self, request: Request) -> Request:
-        messages = request.messages
-        if self._stale:
-            messages = tuple(map(self._without_stale, messages))
-        if self._blind:
-            messages = tuple(map(without_images, messages))
-        limit = request.max_tokens or self._max_tokens
-        return replace(request, messages=messages, max_tokens=limit)
-
-    def _without_stale(self, message: Message) -> Message:
-        parts = (
-            p for p in message.parts if not isinstance(p, Reasoning) or _seal(p) not in self._stale
-        )
-        return Message(message.role, tuple(parts))
+        except Exception as error:  # A cloud's own library looks for its credentials.
+            if self._provider.client not in ("bedrock", "vertex"):
+                raise
+            raise ModelError(f"The request could not be signed: {error}") from None
 
     def _body(self, wire: Wire) -> Json:
         ours = wire.body()
@@ -204,9 +215,9 @@ class RemoteModel:
         import httpx2
 
         kind = response.headers.get("content-type", "").partition(";")[0].strip()
-        if kind.lower() != "text/event-stream":
+        if not (make_splitter := SPLITTERS.get(kind.lower())):
             raise ModelError(f"This is no model's stream, but {kind[:80]!r}. Check the address.")
-        splitter = EventSplitter()
+        splitter = make_splitter()
         async with aclosing(response.aiter_bytes()) as chunks:
             try:
                 async for chunk in chunks:
@@ -222,8 +233,8 @@ class RemoteModel:
             if not wire.whole:
                 raise ModelError("The stream ended before the reply did.", "transient")
             if wire.usage:
-                yield self._priced(wire.usage, wire, estimated=False)
-            for delta in wire.finish():
+                yield self._priced(wire.usage, wire, estimated=wire.paused)
+            for delta in () if wire.paused else wire.finish():
                 yield delta
             # Only a body that is read to its end leaves the connection fit for another request.
             with suppress(TimeoutError, httpx2.HTTPError, self._sdk.APIConnectionError):
@@ -270,10 +281,8 @@ def _loads(data: bytes) -> Any:
         return json.loads(data.decode(errors="replace"))
 
 
-def _seal(reasoning: Reasoning) -> str:
-    return json.dumps(reasoning.extra, sort_keys=True)
-
-
-def _seals(request: Request) -> set[str]:
-    parts = (part for message in request.messages for part in message.parts)
-    return {_seal(part) for part in parts if isinstance(part, Reasoning) and part.extra}
+def _size(model: str, provider: Provider) -> str:
+    """By the count of parameters in its name. With none, only Ollama's are taken to be small."""
+    counts = [float(n) / (1000 if unit in "mM" else 1) for n, unit in _BILLIONS.findall(model)]
+    is_small = max(counts) <= _MOST_SMALL_BILLIONS if counts else provider.client == "ollama"
+    return "small" if is_small else "large"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from midstream.messages import Call, CallResult, Image, Message, Reasoning, Text, Usage
 from midstream.models.calls import PartialCall
 from midstream.models.failures import stream_failure
-from midstream.models.protocol import Delta, Request, Thinking, Truncated
+from midstream.models.protocol import COMMENTARY, Delta, Request, Thinking, Truncated
 from midstream.models.wire import Json, Target, Wire, data_url, turns, without_last_reasoning
 
 _KEY = "responses"
@@ -48,8 +48,7 @@ class Responses(Wire):
     def read(self, event: Json) -> Iterator[Delta]:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                for delta in self.leaks.feed(event["delta"]):
-                    yield Text(delta, self._message) if isinstance(delta, str) else delta
+                yield from self._text(event["delta"])
             case "response.function_call_arguments.delta":
                 self._begun[event.get("item_id")].add(event["delta"])
                 yield from self.calls.advance()
@@ -68,6 +67,10 @@ class Responses(Wire):
             case "error":
                 raise stream_failure(event)
 
+    def _text(self, text: str) -> Iterator[Delta]:
+        for delta in self.leaks.feed(text):
+            yield Text(delta, self._message) if isinstance(delta, str) else delta
+
     def _item_added(self, item: Json) -> Iterator[Delta]:
         if item["type"] == "function_call":
             call = self.calls.begin(item.get("call_id") or "", item["name"])
@@ -75,7 +78,11 @@ class Responses(Wire):
             self._begun[item.get("id")] = call
             yield from self.calls.advance()
         elif item["type"] == "message":
+            if self._message:
+                yield from self._text("\n\n")
             self._message = {_KEY: _pick(item, "id", "phase")}
+            if item.get("phase") == "commentary":
+                self._message[COMMENTARY] = True
 
     def _item_done(self, item: Json) -> Iterator[Delta]:
         if item["type"] == "function_call":

@@ -1,4 +1,8 @@
-"""Server-sent events from bytes. Every token comes through here, so only their data is read."""
+"""A stream's events from its bytes. Every token comes through here, so only their data is read."""
+
+import base64
+import json
+from collections.abc import Iterator
 
 from midstream.models.protocol import ModelError
 
@@ -32,3 +36,32 @@ class EventSplitter:
         if len(self._line) + len(self._data) > LARGEST_EVENT:
             raise ModelError(f"The server sent an event of over {LARGEST_EVENT >> 20} MiB.")
         return events
+
+
+class AwsSplitter:
+    """Bedrock wraps each event in AWS's binary framing."""
+
+    def __init__(self) -> None:
+        from botocore.eventstream import EventStreamBuffer
+
+        self._buffer = EventStreamBuffer()
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        from botocore.eventstream import ParserError
+
+        self._buffer.add_data(chunk)
+        try:
+            for frame in self._buffer:
+                payload = json.loads(frame.payload or "{}")
+                if kind := frame.headers.get(":exception-type") or frame.headers.get(":error-code"):
+                    yield json.dumps({"error": {"type": kind, **payload}}).encode()
+                elif "bytes" in payload:
+                    yield base64.b64decode(payload["bytes"])
+        except (ParserError, ValueError) as error:
+            raise ModelError(f"The server sent nonsense: {error}", "transient") from None
+
+
+SPLITTERS: dict[str, type[EventSplitter | AwsSplitter]] = {
+    "text/event-stream": EventSplitter,
+    "application/vnd.amazon.eventstream": AwsSplitter,
+}

@@ -9,6 +9,7 @@ from midstream.messages import Call, Image, Message, Part, Reasoning, Text, Usag
 from midstream.models.calls import Calls
 from midstream.models.leaks import Leaks
 from midstream.models.protocol import Delta, Request, Truncated
+from midstream.models.providers import Dialect
 from midstream.stop_reasons import why_cut_short
 
 Json = dict[str, Any]
@@ -20,8 +21,7 @@ class Target:
     """Where a request goes, for the differences between servers of one format."""
 
     prefix: str
-    model: str
-    host: str
+    dialect: Dialect
 
 
 class Wire(ABC):
@@ -40,12 +40,18 @@ class Wire(ABC):
         """Whether the last event has come."""
         self.usage: Usage | None = None
         self.cache_written = 0
+        self.paused = False
+        """Whether the server wants the reply so far sent back, to go on with it."""
 
     @abstractmethod
     def body(self) -> Json: ...
 
     @abstractmethod
     def read(self, event: Json) -> Iterator[Delta]: ...
+
+    def resumed(self) -> "Wire":
+        """The exchange that goes on from a paused one."""
+        raise NotImplementedError
 
     def stop(self, reason: str, explanation: str = "") -> None:
         """The provider has said why the reply ended."""

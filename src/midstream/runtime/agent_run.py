@@ -32,6 +32,7 @@ from midstream.runtime.kernels import KernelHandle
 from midstream.runtime.loop import AgentLoop
 from midstream.runtime.prompt import describe_variables, system_prompt
 from midstream.runtime.resources import SharedResources
+from midstream.runtime.retry import Retries
 from midstream.runtime.settings import AgentSettings, AroundCall, ToolCall, roles
 from midstream.runtime.subagents import RoleError, kernel_for, role_tool
 from midstream.runtime.task import Task
@@ -68,6 +69,7 @@ class AgentRun:
         """The conversation's agent, and each role down to this one."""
         self._roles = tuple(each.agent.name for each in self._chain[1:])
         self._task: Task | None = None
+        self._refuses_tools: Model | None = None
         self._final_answer = final_answer_tool(agent.output)
         self._request = Context(shared.deps, conversation=shared.id)
         self.history = History(self.emit, messages)
@@ -81,6 +83,7 @@ class AgentRun:
         """Gather the tools. Call it again after changing `model`, which may bring its own."""
         await self._extension.prepare()
         await self.shared.read_docs(self.agent, self.handle)
+        self._prepared_version = self._mcp_version()
         self.catalog = catalog = self._make_catalog()
         for search in catalog.searches:
             await search.get_ready(self.agent.embeddings, lambda text: self.emit(Notice(text)))
@@ -105,7 +108,19 @@ class AgentRun:
         )
         answers = AnswerChecker(self.agent, self._final_answer, self._request, task.token)
         context = self.step_context(task, answers)
-        self._set_prompt(context, await self._instructions())
+        instructions = await self._instructions()
+        self._set_prompt(context, instructions)
+
+        async def refit(tools_refused: bool) -> tuple[StepContext, ToolCatalog] | None:
+            may_switch = self.agent.code and not self.agent.protocol
+            if tools_refused and may_switch and self._refuses_tools is not self.model:
+                self._refuses_tools = self.model
+            elif tools_refused or self._mcp_version() == self._prepared_version:
+                return None
+            await self.prepare()
+            self._set_prompt(context := self.step_context(task, answers), instructions)
+            return context, self.catalog
+
         return AgentLoop(
             task=task,
             context=context,
@@ -114,6 +129,8 @@ class AgentRun:
             catalog=self.catalog,
             answers=answers,
             extension=self._extension,
+            retries=Retries(self.model, self.emit),
+            refit=refit,
             news=[] if self._roles else self.shared.news,
         )
 
@@ -222,10 +239,16 @@ class AgentRun:
     def _attributed(self, event: Event) -> Event:
         return replace(event, roles=self._roles, parent=self._call_id) if self._roles else event
 
+    def _mcp_version(self) -> int:
+        tools = self.shared.mcp_tools.get(self.agent)
+        return 0 if tools is None else tools.refresh()
+
     @property
     def _is_native(self) -> bool:
         protocol = self.agent.protocol or getattr(self.model, "protocol", "fence")
-        return protocol == "native" or not self.agent.code
+        return (
+            protocol == "native" and self.model is not self._refuses_tools
+        ) or not self.agent.code
 
     async def _instructions(self) -> str:
         if not callable(given := self.agent.instructions):
@@ -239,11 +262,13 @@ class AgentRun:
     def _set_prompt(self, context: StepContext, instructions: str) -> None:
         typed = None if self.agent.output is None else self._final_answer
         listed, acting = self.catalog.listed, self._extension.instructions
+        if (servers := self.shared.mcp_tools.get(self.agent)) is not None:
+            instructions = "\n\n".join(filter(None, [servers.briefing, instructions]))
         # A text answer is better written as a reply, which streams.
         unoffered = self.catalog.unlisted | (set() if typed else {FINAL_ANSWER})
         if context.read_only:
             unoffered.add(EDIT_FILE.name)
-        specs = self._offered.specs(without=unoffered) if self._is_native else ()
+        specs = self._offered.specs(unoffered, in_code=self.agent.code) if self._is_native else ()
         self.history.set_prompt(system_prompt(context, listed, typed, acting, instructions), specs)
 
     def _brief(self, task: str) -> str:

@@ -125,8 +125,10 @@ class BlockRun:
             await self._block.close()
         await self.host.close()
         output = await feedback.shorten(self.host.text.rstrip(), self._context)
+        notes = await feedback.shorten(feedback.notes(self.host.calls), self._context)
         text = join(
             f"Output:\n{output}" if self.host.shown else "",
+            notes,
             *self._trouble,
             self._what_ran(),
             feedback.on_calls(self.host.calls),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from midstream.limits import Limits
 from midstream.messages import Usage
+from midstream.runtime.usage import UsageEstimator
 from midstream.text import CHARS_PER_TOKEN
 
 _LONGEST_REPLY_CHARS = 4_000_000
@@ -14,6 +15,7 @@ class Budget:
         self, limits: Limits, on_spent: Callable[[str], None], caller: "Budget | None"
     ) -> None:
         self.usage = Usage()
+        self.estimator = UsageEstimator()
         self._limits, self._on_spent, self._caller = limits, on_spent, caller
 
     def spend(self, usage: Usage) -> None:
@@ -45,6 +47,20 @@ class Budget:
     def unpriced(self) -> bool:
         """Whether a cost limit cannot be held, as no price is known."""
         return self.usage.cost is None and any(each._limits.cost for each in self._chain())
+
+    @property
+    def needs_exact_usage(self) -> bool:
+        """Whether a limit must not rest on an estimate: at first, and once half of it is spent."""
+        shares = [
+            spent / limit
+            for each in self._chain()
+            for spent, limit in (
+                (each.usage.cost or 0, each._limits.cost),
+                (each.usage.input_tokens + each.usage.output_tokens, each._limits.tokens),
+            )
+            if limit
+        ]
+        return bool(shares) and (max(shares) >= 0.5 or not self.estimator.has_exact_count)
 
     def _tokens_left(self) -> int:
         return (self._limits.tokens or 0) - self.usage.input_tokens - self.usage.output_tokens

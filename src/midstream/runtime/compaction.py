@@ -75,8 +75,8 @@ async def _summarise(
     except ModelError:
         text = ""
     finally:
-        budget.spend(spent[0])
-    return clip(text.strip(), max_chars), spent[0]
+        budget.spend(usage := sum(spent, Usage()))
+    return clip(text.strip(), max_chars), usage
 
 
 def context_window(model: Model, limits: Limits) -> int:

@@ -74,6 +74,14 @@ def caveats(calls: Sequence[CallRecord]) -> str:
     )
 
 
+def notes(calls: Sequence[CallRecord]) -> str:
+    """What tools said beside the values that the code got."""
+    said = (
+        f"{c.tool.name} also said: {c.result.note}" for c in calls if c.result and c.result.note
+    )
+    return join(*[*dict.fromkeys(said)][:_CALLS_LISTED])
+
+
 def _listed(calls: Sequence[CallRecord], state: str) -> str:
     found = [call for call in calls if call.state == state]
     listed = ", ".join(signature(call.tool.name, call.arguments) for call in found[:_CALLS_LISTED])

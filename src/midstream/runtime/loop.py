@@ -1,8 +1,7 @@
 """The one loop: take steps until the task ends. The agent and each of its roles run it."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
@@ -11,7 +10,7 @@ from midstream.deadline import Deadline
 from midstream.errors import MidstreamError
 from midstream.events import Notice, Steered, StepEnded, StepStarted
 from midstream.messages import Call, Message
-from midstream.models.protocol import Model, ModelError
+from midstream.models.protocol import Model, ModelError, ToolsRefused
 from midstream.plural import counted
 from midstream.runtime import feedback
 from midstream.runtime.answers import AnswerChecker
@@ -21,6 +20,7 @@ from midstream.runtime.context import StepContext
 from midstream.runtime.extension import Extension
 from midstream.runtime.history import History
 from midstream.runtime.result import TaskStop
+from midstream.runtime.retry import Retries
 from midstream.runtime.step import Step, StepResult
 from midstream.runtime.task import Task
 from midstream.runtime.user_code import code_step, feedback_on
@@ -29,8 +29,6 @@ from midstream.tools.invoke import Refusal
 
 T = TypeVar("T")
 
-_RETRY_SECONDS = (0.2, 1.0, 4.0)
-_LONGEST_RETRY_SECONDS = 60
 _MOST_TRUNCATIONS = 3
 _MOST_REPEATS = 4
 
@@ -46,6 +44,9 @@ class AgentLoop:
     catalog: ToolCatalog
     answers: AnswerChecker
     extension: Extension
+    retries: Retries
+    refit: Callable[[bool], Awaitable[tuple[StepContext, ToolCatalog] | None]]
+    """Gathers the tools again if they have changed or, given `True`, if the server refuses them."""
     news: list[str]
     """What has happened outside any step, to tell the model before its next request."""
     resumes: bool = False
@@ -55,7 +56,6 @@ class AgentLoop:
 
     _requests: int = 0
     _steps: int = 0
-    _faults: int = 0
     _truncations: int = 0
     _latest: list[int] = field(default_factory=list)
     """A hash of each of the latest steps that acted."""
@@ -79,6 +79,8 @@ class AgentLoop:
         if limits.steps and self._steps >= limits.steps and not task.notes:
             task.stop("limit", f"The limit of {counted(limits.steps, 'step')} was reached.")
         task.budget.check()
+        await self._unless_stopped(self.retries.wait)
+        await self._refit(tools_refused=False)
         await self._look()
         if is_full(self.history, self.model, limits):
             await self._compact(overflowed=False)
@@ -91,7 +93,7 @@ class AgentLoop:
         context.resend.begin_reply(after_break=self.resumes)
         request = history.request(context.limits.reply_tokens)
         context.emit(StepStarted(self._requests))
-        step = await self._run(Step(context, self.model, request, budget.reply_chars()))
+        step = await self._run(Step(context, self.model, request, budget))
         self._steps += step.acted or not step.error  # A request that failed uses no step.
         self.replied |= bool(step.messages)
         self.resumes = step.ending == "dropped" or step.truncated is not None
@@ -123,7 +125,7 @@ class AgentLoop:
         if step.error:
             await self._recover(step.error, progressed=step.acted)
             return
-        self._faults = 0
+        self.retries.reset()
         self._stop_if_stuck(step)
         if step.ending == "waiting":
             task.stop("waiting", "It waits for an approval.")
@@ -178,16 +180,19 @@ class AgentLoop:
             self.task.stop("answered", "", answer)
 
     async def _recover(self, error: ModelError, *, progressed: bool) -> None:
-        self._faults = 1 if progressed else self._faults + 1
-        if error.kind == "fatal" or self._faults > len(_RETRY_SECONDS):
+        if progressed:
+            self.retries.reset()
+        if isinstance(error, ToolsRefused) and await self._refit(tools_refused=True):
+            self.context.emit(Notice("The server takes no tools, so code goes in fences instead."))
+        elif not self.retries.allow(error):
             self.task.fail(error)
         elif error.kind == "overflow":
             await self._compact(overflowed=True)
-        else:
-            self.context.emit(Notice(f"{error} Trying again.", "warning"))
-            asked = min(error.retry_after or 0, _LONGEST_RETRY_SECONDS)
-            pause = max(asked, _RETRY_SECONDS[self._faults - 1])
-            await self._unless_stopped(partial(asyncio.sleep, pause))
+
+    async def _refit(self, *, tools_refused: bool) -> bool:
+        if fitted := await self.refit(tools_refused):
+            self.context, self.catalog = replace(fitted[0], resend=self.context.resend), fitted[1]
+        return bool(fitted)
 
     async def _look(self) -> None:
         await self._unless_stopped(partial(self.extension.before_step, self.history, self.context))

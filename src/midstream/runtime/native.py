@@ -135,7 +135,9 @@ class NativeCalls:
         if call.ends_task:
             return _Ended(Feedback(feedback.ANSWER_GIVEN, call_id), StepStop("answer"))
         text = result.value if isinstance(result.value, str) and result.value else result.text
-        text = join(await feedback.shorten(text, context), feedback.caveats([call]))
+        text = join(
+            await feedback.shorten(join(text, result.note), context), feedback.caveats([call])
+        )
         return _Ended(Feedback(text, call_id, result.images))
 
     async def _run_in_kernel(self, call_id: str, code: str) -> _Ended:

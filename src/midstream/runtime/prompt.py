@@ -11,6 +11,10 @@ from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
 
 _VARIABLES_LISTED = 60
+_ENDINGS = {
+    False: "When you know the answer, reply with it and call no tool.",
+    True: "When you know the answer, give it to final_answer.",
+}
 
 
 @cache
@@ -29,10 +33,11 @@ def system_prompt(
 
     `acting` is an extension's instructions, which replace the usual examples.
     """
+    ending = _ENDINGS[typed_answer is not None]
     if context.kernel is None:
-        sections = [template("tools_only")]
+        sections = [template("tools_only").format(ending=ending)]
     elif context.protocol == "native":
-        sections = [template("native")]
+        sections = [template("native").format(ending=ending)]
     elif acting is not None:
         sections = [template("acting").format(stubs=_stubs(context.callable, tools))]
     else:

@@ -24,7 +24,8 @@ from midstream.search.index import Entry
 from midstream.search.skills import Skills
 from midstream.tools.approval import Approve
 from midstream.tools.executor import CallHook
-from midstream.tools.tool import Tool
+from midstream.tools.mcp import ServerTools, connect
+from midstream.tools.threads import is_lasting
 from midstream.tools.toolbox import Function
 
 _leases: Counter[tuple[int, asyncio.AbstractEventLoop]] = Counter()
@@ -43,7 +44,7 @@ class SharedResources:
     hooks: Sequence[CallHook]
     news: list[str]
     detached: DetachedCalls
-    mcp_tools: Mapping[AgentSettings, Sequence[Tool]]
+    mcp_tools: Mapping[AgentSettings, ServerTools]
     toolboxes: Mapping[AgentSettings, Sequence[Function]]
     environments: Mapping[AgentSettings, EnvironmentSession]
     skills: Mapping[AgentSettings, Skills]
@@ -66,7 +67,10 @@ def temporary_workspace(stack: AsyncExitStack) -> Path:
 
 @asynccontextmanager
 async def lease_models(agent: AgentSettings, model: Model) -> AsyncIterator[None]:
-    """Close each model's connections once no conversation on this event loop needs them."""
+    """Close each model's connections once no conversation on this event loop needs them.
+
+    Sync runs share a loop, so a hosted model keeps its connections from one to the next.
+    """
     loop = asyncio.get_running_loop()
     models = {
         (id(each), loop): each for each in (model, *(a.model for a in walk_agents(agent))) if each
@@ -78,7 +82,8 @@ async def lease_models(agent: AgentSettings, model: Model) -> AsyncIterator[None
         _leases.subtract(models.keys())
         for key in [key for key in models if not _leases[key]]:
             del _leases[key]
-            if close := getattr(models[key], "aclose", None):
+            stays_open = is_lasting(loop) and getattr(models[key], "hosted", False)
+            if not stays_open and (close := getattr(models[key], "aclose", None)):
                 await close()
 
 
@@ -96,16 +101,14 @@ def hold_environments(
 
 async def connect_servers(
     agent: AgentSettings, stack: AsyncExitStack, notify: Callable[[str], None]
-) -> dict[AgentSettings, Sequence[Tool]]:
+) -> dict[AgentSettings, ServerTools]:
     """Each agent's MCP tools. Agents that list the same servers share the connections."""
     users = [each for each in walk_agents(agent) if servers(each)]
     if not users:
         return {}
-    from midstream.tools.mcp import connect
-
     own = [each for user in users for each in user.tools if each not in servers(user)]
     taken = {FINAL_ANSWER, RUN_CODE.name, EDIT_FILE.name, *(each.name for each in own)}
-    connected: dict[tuple[int, ...], Sequence[Tool]] = {}
+    connected: dict[tuple[int, ...], ServerTools] = {}
     tools = {}
     for user in users:
         key = tuple(map(id, servers(user)))

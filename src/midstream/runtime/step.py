@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +18,8 @@ from midstream.events import (
     Status,
     TextWritten,
 )
-from midstream.messages import Image, Message, Usage
-from midstream.models.protocol import Delta, Model, ModelError, Request, Truncated
+from midstream.messages import Image, Message, Part, Text, Usage
+from midstream.models.protocol import COMMENTARY, Delta, Model, ModelError, Request, Truncated
 from midstream.reply.pieces import (
     BlockClosed,
     BlockOpened,
@@ -38,10 +39,12 @@ from midstream.runtime.assembler import (
     ReplyParts,
 )
 from midstream.runtime.block import BlockRun
+from midstream.runtime.budget import Budget
 from midstream.runtime.builtins import RUN_CODE
 from midstream.runtime.context import Feedback, StepContext, StepStop, StepToken
 from midstream.runtime.native import NativeCalls
 from midstream.runtime.stream import ReplyStream
+from midstream.runtime.usage import UsageEstimator
 
 _ENDING_FOR: dict[Status, Ending] = {"cut": "person", "limit": "limit", "waiting": "waiting"}
 
@@ -72,8 +75,11 @@ class Step:
     """
 
     def __init__(
-        self, context: StepContext, model: Model, request: Request, max_chars: int
+        self, context: StepContext, model: Model, request: Request, budget: Budget | None
     ) -> None:
+        max_chars = budget.reply_chars() if budget else 1
+        self._estimator = budget.estimator if budget else UsageEstimator()
+        self._reads_on = budget and getattr(model, "hosted", False) and budget.needs_exact_usage
         self._context, self._token = context, StepToken()
         starts_in_think = getattr(model, "starts_in_think", False)
         self._assembler = ReplyAssembler(context, starts_in_think=starts_in_think)
@@ -107,7 +113,7 @@ class Step:
                         self._feedback.append(await self._block.close())
         if self._fault:
             raise self._fault
-        return self._result(self._stream.usage(input_estimate))
+        return self._result(self._stream.usage(self._estimator, input_estimate))
 
     def cut(self, ending: Ending) -> None:
         """Close the stream and stop what is running, now."""
@@ -179,7 +185,9 @@ class Step:
 
     def _close_stream(self, *, gently: bool) -> None:
         more = any(not isinstance(i.piece, Prose) or i.piece.text.strip() for i in self._unshown)
-        if gently and not more:
+        if self._reads_on:
+            self._stream.read_on()
+        elif gently and not more:
             self._stream.close_unless_ending()
         else:
             self._stream.close()
@@ -226,12 +234,24 @@ class Step:
         note = feedback.on_ending(ending, truncated, acted=acted)
         return StepResult(
             ending,
-            feedback.messages(parts, self._feedback, note),
+            feedback.messages(parts, self._feedback, note)
+            or _only_told(note * bool(truncated and acted)),
             usage,
             acted,
             progressed=self._kept is not None,
-            prose="".join(self._prose),
+            prose=_without_commentary("".join(self._prose), parts),
             answer=stop.answer if stop else None,
             error=None if stop else stream.error,
             truncated=truncated,
         )
+
+
+def _without_commentary(prose: str, parts: Sequence[Part]) -> str:
+    """If a reply has remarks and then more, the answer is what follows the remarks."""
+    remarks = "".join(p.text for p in parts if isinstance(p, Text) and COMMENTARY in p.extra)
+    return prose.lstrip().removeprefix(remarks.strip()).strip() or prose if remarks else prose
+
+
+def _only_told(note: str) -> tuple[Message, ...]:
+    """Nothing of the reply is kept, but the same request would run into the same limit."""
+    return (Message("user", (Text(note),)),) if note else ()

@@ -1,13 +1,13 @@
 """One model stream: read to its end or closed early, with its usage counted or estimated."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import aclosing, nullcontext
-from dataclasses import replace
 
 from midstream.cancellation import Cancelled, CancelToken
 from midstream.events import Event, Notice, ReplyEnded
-from midstream.messages import Text, Usage
+from midstream.messages import Reasoning, Text, Usage
 from midstream.models.protocol import (
     CallGrew,
     CallOpened,
@@ -18,10 +18,14 @@ from midstream.models.protocol import (
     Thinking,
     Truncated,
 )
+from midstream.runtime.retry import Retries
+from midstream.runtime.usage import Observed, UsageEstimator
 from midstream.text import CHARS_PER_TOKEN
 
 _LINGER_SECONDS = 0.1
 _DELTAS_BETWEEN_TURNS = 16
+_READ_ON_SECONDS, _READ_ON_CHARS = 10, 8_000
+_WATCH_SECONDS = 10
 _CROWD = 32
 _HOLD_SECONDS = 0.025
 _reading: set["ReplyStream"] = set()
@@ -49,9 +53,10 @@ class ReplyStream:
         self.error: ModelError | None = None
         self._model, self._request, self._max_chars = model, request, max_chars
         self._on_delta, self._emit = on_delta, emit
-        self._usage: Usage | None = None
-        self._chars = self._deltas = 0
+        self._seen = Observed()
+        self._deltas = self._last_char = 0
         self._lingering = False
+        self._timer: asyncio.TimerHandle
         self._held: Delta | None = None
         self._fault: Exception | None = None
         self._closed = CancelToken[bool]()
@@ -66,26 +71,23 @@ class ReplyStream:
             self._lingering = True
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.close)
 
-    def usage(self, input_estimate: int) -> Usage:
-        usage = self._usage
-        if usage is None and self.error and not self._deltas:
+    def read_on(self) -> None:
+        """Pass nothing more on, but let the reply end, within bounds, for the sake of its usage."""
+        if not self._lingering:
+            self._lingering, self._last_char = True, self._seen.chars + _READ_ON_CHARS
+            self._timer.cancel()
+            self._timer = asyncio.get_running_loop().call_later(_READ_ON_SECONDS, self.close)
+
+    def usage(self, estimator: UsageEstimator, input_estimate: int) -> Usage:
+        if self._seen.reported is None and self.error and not self._deltas:
             return Usage()
-        if usage is None or usage.estimated:
-            known = usage or Usage()
-            usage = replace(
-                known,
-                input_tokens=known.input_tokens or input_estimate,
-                output_tokens=max(known.output_tokens, -(-self._chars // CHARS_PER_TOKEN)),
-                cost=None,
-                estimated=True,
-            )
-        if usage.cost is None and (price := getattr(self._model, "price", None)):
-            return replace(usage, cost=price(usage))
-        return usage
+        return estimator.usage(self._model, self._seen, input_estimate)
 
     async def read(self) -> None:
         """Read to the end. A `ModelError` is kept in `error`, and any other fault is raised."""
         _reading.add(self)
+        self._began = time.monotonic()
+        self._watch_for_silence(self._deltas, 0)
         try:
             with self._closed.interruptible():
                 ended = await self._read_deltas()
@@ -100,10 +102,22 @@ class ReplyStream:
             self.error = ModelError(f"The stream dropped: {error!r}", "transient")
         finally:
             _reading.remove(self)
+            self._timer.cancel()
+            if not self._deltas:
+                self._seen.silent_seconds = time.monotonic() - self._began
             self._pass_on()
             self._emit(ReplyEnded())
             if self._fault:
                 raise self._fault
+
+    def _watch_for_silence(self, deltas: int, seconds: float) -> None:
+        """Tell the person of a silent model: soon, and then every minute."""
+        seconds = seconds if deltas == self._deltas else 0
+        if seconds and (seconds == 2 * _WATCH_SECONDS or seconds % (6 * _WATCH_SECONDS) == 0):
+            self._emit(Notice(f"The model has sent nothing for {seconds:g} s. Still waiting."))
+        self._timer = asyncio.get_running_loop().call_later(
+            _WATCH_SECONDS, self._watch_for_silence, self._deltas, seconds + _WATCH_SECONDS
+        )
 
     async def _read_deltas(self) -> bool:
         """Returns whether the stream came to its own end."""
@@ -124,21 +138,28 @@ class ReplyStream:
             case Text() | Thinking() | CallGrew():
                 return self._take_part(delta, delta.text)
             case Usage():
-                self._usage = delta
+                self._seen.reported = delta
             case Notice():
                 self._emit(delta)
             case Truncated():
                 self.truncated = delta
+            case Reasoning(extra=extra):
+                self._seen.sealed_chars += len(str(extra)) if extra else 0
+                return self._take_part(delta, "")
             case _:
                 return self._take_part(delta, "")
         return True
 
     def _take_part(self, delta: Delta, text: str) -> bool:
+        if not self._deltas:
+            self._seen.silent_seconds = time.monotonic() - self._began
         self._deltas += 1
-        self._chars += len(text)
+        self._seen.chars += len(text)
+        if self._last_char:
+            return self._seen.chars < self._last_char
         if self._lingering:
             return not (isinstance(delta, CallOpened) or text.strip(' \n`~"}\\n'))
-        if self._chars > self._max_chars:
+        if self._seen.chars > self._max_chars:
             self.truncated = Truncated()
             return False
         self._hold(delta, text)
@@ -177,15 +198,21 @@ async def reply_text(
         if isinstance(delta, str | Text):
             texts.append(delta if isinstance(delta, str) else delta.text)
 
-    stream = ReplyStream(model, request, max_chars, keep, lambda _: None)
-    try:
-        await stream.read()
-    finally:
-        if spend:
-            spend(stream.usage(sum(len(m.text) for m in request.messages) // CHARS_PER_TOKEN))
-    if stream.error:
-        raise stream.error
-    return "".join(texts).rpartition("</think>")[2]
+    retries = Retries(model, lambda _: None)
+    read = sum(len(each.text) for each in request.messages) // CHARS_PER_TOKEN
+    while True:
+        await retries.wait()
+        texts.clear()
+        stream = ReplyStream(model, request, max_chars, keep, lambda _: None)
+        try:
+            await stream.read()
+        finally:
+            if spend:
+                spend(stream.usage(UsageEstimator(), read))
+        if not stream.error:
+            return "".join(texts).rpartition("</think>")[2]
+        if stream.error.kind == "overflow" or not retries.allow(stream.error):
+            raise stream.error
 
 
 def _joined(first: Delta, second: Delta) -> Delta | None:

@@ -25,7 +25,7 @@ class _FixedReply:
 
 def code_step(context: StepContext, code: str, language: Language = "python") -> Step:
     reply = _FixedReply({"language": language, "code": code})
-    return Step(replace(context, protocol="native"), reply, Request("", ()), 1)
+    return Step(replace(context, protocol="native"), reply, Request("", ()), None)
 
 
 def feedback_on(step: StepResult) -> Feedback:

@@ -138,8 +138,8 @@ class ToolExecutor:
     ) -> None:
         """Raises `Denied` or `Deferred` unless the answer is yes."""
         request = ApprovalRequested(id, name, shown, None if written == shown else written)
-        self.emit(request)
         try:
+            await self.commit(request)  # An approver may look for what its listener has shown.
             decision = await ask(self.approvers, request)
         except asyncio.CancelledError:
             self.emit(ApprovalAnswered(id, False, cancelled=True))

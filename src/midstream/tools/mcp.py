@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 from midstream.errors import MidstreamError
+from midstream.text import clip
+from midstream.tools.approval import matches
 from midstream.tools.mcp_config import read_mcp_config
 from midstream.tools.mcp_results import value_schema
 from midstream.tools.mcp_server import McpServer
@@ -23,12 +25,13 @@ __all__ = ["McpServer", "connect", "read_mcp_config"]
 
 START_SECONDS = 60
 """Long enough for `npx` or `uvx` to fetch a server."""
+_INSTRUCTION_CHARS = 4_000
 
 
 @asynccontextmanager
 async def connect(
     servers: Iterable[McpServer], notify: Callable[[str], None], taken: Collection[str] = ()
-) -> AsyncIterator[list[Tool]]:
+) -> AsyncIterator["ServerTools"]:
     """Start the servers side by side, and give their tools. Any task may leave the context.
 
     A server that fails, now or later, is named through `notify`. A tool whose name is `taken`,
@@ -36,7 +39,7 @@ async def connect(
     """
     servers = list(dict.fromkeys(servers))
     if not servers:
-        yield []
+        yield ServerTools([], taken)
         return
     name, count = Counter(server.name for server in servers).most_common(1)[0]
     if count > 1:
@@ -47,21 +50,62 @@ async def connect(
     try:
         for connection in connections:
             await connection.settled.wait()
-        yield _tools(connections, taken)
+            if connection.failure and connection.server.required:
+                raise MidstreamError(connection.failure)
+        yield ServerTools(connections, taken)
     finally:
         for connection in connections:
             connection.stop()
         await asyncio.wait([connection.task for connection in connections])
 
 
+class ServerTools(list[Tool]):
+    """The servers' tools, and what the model should know of the servers."""
+
+    def __init__(self, connections: list["Connection"], taken: Collection[str]) -> None:
+        self._connections, self._taken = connections, taken
+        self.version = -1
+        self.refresh()
+
+    def refresh(self) -> int:
+        """Take in what the servers have changed. Returns a number that grows with each change."""
+        if (version := sum(each.listings for each in self._connections)) != self.version:
+            self.version, self[:] = version, _tools(self._connections, self._taken)
+        return version
+
+    @property
+    def briefing(self) -> str:
+        return "\n\n".join(filter(None, map(_briefing, self._connections)))
+
+
+def _briefing(connection: "Connection") -> str:
+    name = connection.server.name
+    if connection.failure and not connection.listed:
+        return (
+            f"The MCP server {name!r} did not start, so its tools are missing. "
+            "If the task needs them, say so, and do not guess."
+        )
+    said = clip(connection.instructions.strip(), _INSTRUCTION_CHARS)
+    return said and f"The MCP server {name!r} says this of its tools:\n{said}"
+
+
+def _wanted(connection: "Connection") -> list["types.Tool"]:
+    server = connection.server
+    return [
+        each
+        for each in connection.listed
+        if matches(each.name, server.tools) and not matches(each.name, server.exclude)
+    ]
+
+
 def _tools(connections: list["Connection"], taken: Collection[str]) -> list[Tool]:
     owners = Counter(identifier(name) for name in {*taken, *vars(builtins)})
     for connection in connections:
-        owners.update({identifier(listed.name) for listed in connection.listed})
+        owners.update({identifier(listed.name) for listed in _wanted(connection)})
     used = set(owners)
     tools = []
     for connection in connections:
-        for listed in connection.listed:
+        for listed in _wanted(connection):
             name = listed.name
             if owners[identifier(name)] > 1 or not name.strip():
                 name = f"{connection.server.name}_{name}"

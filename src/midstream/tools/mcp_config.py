@@ -1,15 +1,18 @@
 """Reads the MCP files that editors and chat apps keep."""
 
 import json
+import logging
 import os
 import re
 import shlex
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from midstream.errors import MidstreamError
+from midstream.guard.imports import is_untrusted
 from midstream.tools.mcp_server import McpServer
 from midstream.tools.names import fold
 
@@ -21,13 +24,33 @@ _COMMENT_OR_STRING = re.compile(
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["'\\/bfnrt]|(.))""", re.S)
 _EXAMPLE = '{"mcpServers": {"NAME": {"command": "...", "args": ["..."]}}}'
 
+_logger = logging.getLogger("midstream")
 
-def read_mcp_config(path: str | os.PathLike[str]) -> list[McpServer]:
-    """The enabled servers of a file in the `mcpServers` form, or in VS Code's."""
-    file = Path(path).expanduser()
+
+class _Unfilled(MidstreamError):
+    """An entry is well formed, but needs a value that is missing here."""
+
+
+def read_mcp_config(
+    path: str | os.PathLike[str], notify: Callable[[str], None] = _logger.warning
+) -> list[McpServer]:
+    """The enabled servers of a file in the `mcpServers` form, or in VS Code's.
+
+    One that needs a value which nobody has given is left out and named through `notify`, unless it
+    is required, or is the only one.
+    """
+    file, servers = Path(path).expanduser(), []
     try:
         entries = [_Entry(name, fields, file) for name, fields in _listed(_load(file)).items()]
-        return [entry.server() for entry in entries if entry.enabled]
+        enabled = [entry for entry in entries if entry.enabled]
+        for entry in enabled:
+            try:
+                servers.append(entry.server())
+            except _Unfilled as error:
+                if entry.required or len(enabled) == 1:
+                    raise
+                notify(f"{file}: {error} Going on without it.")
+        return servers
     except MidstreamError as error:
         raise MidstreamError(f"{file}: {error}") from None
 
@@ -93,10 +116,9 @@ class _Entry:
         self._name, self._fields, self._folder = name, _folded(fields), _project(file)
         self._is_vs_codes = file.absolute().parent.name == ".vscode"
         self.enabled = self._flag("enabled", True) and not self._flag("disabled", False)
+        self.required = self._flag("required", False)
 
     def server(self) -> McpServer:
-        if self._fields.get("envfile"):
-            raise self._fault('has an envFile, which is not read. Use "env" with ${env:NAME}')
         command, *first = _words(self._text("command") or "")
         rest = [self._expand("args", each) for each in self._get("args", list, "a list") or ()]
         cwd = self._text("cwd") or ("." if command and self._is_vs_codes else None)
@@ -104,15 +126,33 @@ class _Entry:
             self._name,
             command=os.path.expanduser(command) or None,
             args=first + rest,
-            env=self._table("env"),
+            env=self._env_file() | (self._table("env") or {}) or None,
             cwd=self._folder / os.path.expanduser(cwd) if cwd else None,
             url=self._text("url") or self._text("serverUrl") or self._text("httpUrl"),
             headers=self._table("headers"),
             trust_read_only=self._flag("trustReadOnly", False),
+            required=self.required,
+            tools=self._patterns("tools", "includeTools") or ("*",),
+            exclude=self._patterns("exclude", "excludeTools", "disabledTools"),
+            oauth=self._fields.get("oauth") is True or isinstance(self._fields.get("oauth"), dict),
         )
 
-    def _fault(self, problem: str) -> MidstreamError:
-        return MidstreamError(f"The MCP server {self._name!r} {problem}.")
+    def _env_file(self) -> dict[str, str]:
+        from dotenv import dotenv_values
+
+        if not (name := self._text("envFile")):
+            return {}
+        if not (path := self._folder / os.path.expanduser(name)).is_file():
+            raise self._fault(f"needs its envFile, {path}, which is missing", _Unfilled)
+        if is_untrusted(str(path)):
+            raise self._fault(f"has an envFile, {path}, that the model's code may have changed")
+        return {k: v for k, v in dotenv_values(path, encoding="utf-8-sig").items() if v is not None}
+
+    def _patterns(self, *keys: str) -> tuple[str, ...]:
+        return tuple(str(each) for key in keys for each in self._get(key, list, "a list") or ())
+
+    def _fault(self, problem: str, kind: type[MidstreamError] = MidstreamError) -> MidstreamError:
+        return kind(f"The MCP server {self._name!r} {problem}.")
 
     def _get(self, key: str, kind: type, described: str) -> Any:
         value = self._fields.get(fold(key))
@@ -150,8 +190,11 @@ class _Entry:
         if name in known:
             return known[name]
         name = name.removeprefix("env:")
+        if name.startswith("input:"):  # An editor would prompt for it.
+            name = re.sub(r"\W", "_", name.removeprefix("input:")).upper()
         if ":" in name:
-            raise self._fault(f"uses {variable[0]}, which only an editor fills. Use ${{env:NAME}}")
+            problem = f"uses {variable[0]}, which only an editor fills. Use ${{env:NAME}}"
+            raise self._fault(problem, _Unfilled)
         value = os.environ.get(name)
         if not value and variable["default"] is not None:
             return str(variable["default"])
@@ -159,5 +202,5 @@ class _Entry:
         if value is None and key == "args" and variable["name"] in own:
             return variable[0]  # The program fills it from its "env", as mcp-remote does.
         if value is None:
-            raise self._fault(f"needs the environment variable {name}, which is not set")
+            raise self._fault(f"needs the environment variable {name}, which is not set", _Unfilled)
         return value

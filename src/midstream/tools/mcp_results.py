@@ -1,5 +1,7 @@
 """What an MCP tool returns, as a value for code."""
 
+import json
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from midstream.messages import Image
@@ -26,15 +28,27 @@ def value_schema(output: Schema | None) -> Schema:
 def read_result(result: "CallToolResult", output: Schema | None) -> Illustrated:
     """The structured content, or else the text, with any images."""
     images: list[Image] = []
-    text = "\n".join(_read_block(block, images) for block in result.content)
+    texts = [_read_block(block, images) for block in result.content]
+    text = "\n".join(texts)
     if result.is_error:
         raise McpToolError(text or "The tool failed, and gave no reason.")
     value: Any = result.structured_content
     if value is None:
-        value = text
-    elif output and _wraps_one_value(output) and isinstance(value, dict):
+        return Illustrated(text, tuple(images))
+    if output and _wraps_one_value(output) and isinstance(value, dict):
         value = value.get("result", value)
-    return Illustrated(value, tuple(images))
+    said = [each for each in texts if not _restates(each, result.structured_content)]
+    return Illustrated(value, tuple(images), "\n".join(said))
+
+
+def _restates(text: str, value: Any) -> bool:
+    """Servers repeat structured content, or each of its parts, as text for older clients."""
+    meanings = [text]
+    with suppress(ValueError, RecursionError):
+        meanings.append(json.loads(text))
+    parts = [*value.values()] if isinstance(value, dict) else [value]
+    items = [item for part in parts if isinstance(part, list) for item in part]
+    return any(each in (value, *parts, *items) for each in meanings)
 
 
 def _wraps_one_value(output: Schema) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from midstream.errors import MidstreamError
 
@@ -12,7 +13,9 @@ class McpServer:
     """An MCP server whose tools an agent may call: a `command` to start, or a `url` to reach.
 
     `trust_read_only` believes the server when it marks a tool as read-only, so that such calls
-    may overlap and start early.
+    may overlap and start early. `required` makes its failure to start an error. `tools` and
+    `exclude` are patterns of the tool names to keep and to drop. `oauth` is `True` to sign in
+    through the browser, or else an `httpx2.Auth` of your own.
     """
 
     name: str
@@ -25,6 +28,10 @@ class McpServer:
     url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] | None = field(default=None, repr=False)
     trust_read_only: bool = False
+    required: bool = False
+    tools: Sequence[str] = ("*",)
+    exclude: Sequence[str] = ()
+    oauth: Any = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if problem := self._problem():
@@ -37,6 +44,10 @@ class McpServer:
             return "has both a command and a url. Keep one"
         if isinstance(self.args, str):
             return "needs its args as a list, one item for each argument"
+        if isinstance(self.tools, str) or isinstance(self.exclude, str):
+            return "needs its tools and exclude as lists of patterns"
+        if self.oauth and not self.url:
+            return "has oauth, which needs a url"
         if self.url and not self.url.lower().startswith(("http://", "https://")):
             return "needs a url that starts with http:// or https://"
         return None

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from midstream.tools.decode import MAX_DEPTH, canonical, decode, malformed, too_deep
+from midstream.tools.dialects import aliased_keys
 from midstream.tools.fit import Notes, fit
 from midstream.tools.invoke import Refusal, check
 from midstream.tools.names import fold
@@ -17,6 +18,7 @@ MAX_MEMBERS = 256
 _MAX_REPAIRS = 32
 """How many are reported for one member."""
 _MAX_LISTED = 60
+_TOO_MANY = f"Nothing ran: send at most {MAX_MEMBERS} calls at once."
 _NAMESPACE = re.compile(r"\A(functions?|default_api|tools?)[.:/]", re.IGNORECASE)
 _LEFTOVERS = re.compile(r"<\|.*|:\d++\Z|\(\)\Z", re.DOTALL)
 
@@ -102,6 +104,8 @@ def _mend_plain(name: str, arguments: Any, tools: ToolSet) -> Mended:
 def _member(tool: Tool, alias: str, given: dict[str, Any], notes: Notes) -> Ready | Refused:
     """Cut-off text inside the arguments refuses the whole call, and other faults this member."""
     found: Notes = []
+    keys = aliased_keys(tool.parameters)
+    given = {key if keys.get(key) in given else keys.get(key, key): given[key] for key in given}
     try:
         checked = check(tool, fit(tool, given, found))
     except Refusal as refusal:
@@ -161,7 +165,7 @@ def _objects(arguments: Any, notes: Notes) -> list[dict[str, Any]]:
 
 def _few(calls: list[Any]) -> list[Any]:
     if len(calls) > MAX_MEMBERS:
-        raise Refusal("too-large", f"Nothing ran: send at most {MAX_MEMBERS} calls at once.")
+        raise Refusal("too-large", _TOO_MANY)
     return calls
 
 
@@ -175,6 +179,8 @@ def _mend_wrapper(name: str, arguments: Any, tools: ToolSet) -> Mended:
     notes.append(("parallel-wrapper", f"unwrapped {len(uses)} call(s)"))
     mended = [_mend_use(use, tools) for use in uses]
     members = tuple(member for each in mended for member in each.members)
+    if len(members) > MAX_MEMBERS:
+        return Mended((Refused(name[:100], "too-large", _TOO_MANY),))
     repairs = [repair for each in mended for repair in each.repairs]
     return Mended(members, (*_repairs(name[:100], notes), *repairs))
 
@@ -207,7 +213,7 @@ def _mend_use(use: Any, tools: ToolSet) -> Mended:
     ):
         message = "Each of tool_uses needs just recipient_name and parameters."
         return Mended((Refused(str(name or "")[:100], "malformed-arguments", message),))
-    return _mend_plain(name, _field(fields, "parameters", "arguments"), tools)
+    return mend_call(name, _field(fields, "parameters", "arguments"), tools)
 
 
 def _field(fields: dict[str, Any], *folded: str) -> Any:

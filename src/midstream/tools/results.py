@@ -23,22 +23,26 @@ class ToolResult:
     text: str
     """The value as JSON."""
     images: tuple[Image, ...] = ()
+    note: str = ""
+    """What the tool said beside its value, for the model to read."""
 
 
 @dataclass(frozen=True, slots=True)
 class Illustrated:
-    """A value with images beside it rather than inside it."""
+    """A value with images or words beside it rather than inside it."""
 
     value: Any
     images: tuple[Image, ...]
+    note: str = ""
 
 
 def encode(name: str, returned: Any, max_bytes: int) -> ToolResult:
     from pydantic_core import PydanticSerializationError, to_json
 
     images: list[Image] = []
+    note = ""
     if isinstance(returned, Illustrated):
-        returned, images = returned.value, list(returned.images)
+        returned, images, note = returned.value, list(returned.images), returned.note
     try:
         data = to_json(returned, inf_nan_mode="null", fallback=_convert)
     except (PydanticSerializationError, ValueError) as error:
@@ -61,7 +65,7 @@ def encode(name: str, returned: Any, max_bytes: int) -> ToolResult:
         return f"[image {len(images)}]"
 
     value = json.loads(data, object_hook=lift)
-    return ToolResult(value, json.dumps(value, ensure_ascii=False), tuple(images))
+    return ToolResult(value, json.dumps(value, ensure_ascii=False), tuple(images), note)
 
 
 def _convert(value: Any) -> Any:

@@ -20,6 +20,18 @@ _MAX_KEYS = 200
 """Objects are spelled out until one signature has shown this many keys."""
 _MAX_DEPTH = 8
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+_BOUNDS = {
+    "minimum": ">=",
+    "exclusiveMinimum": ">",
+    "maximum": "<=",
+    "exclusiveMaximum": "<",
+    "minLength": "length >=",
+    "maxLength": "length <=",
+    "multipleOf": "a multiple of",
+    "minItems": "length >=",
+    "maxItems": "length <=",
+    "pattern": "matches",
+}
 
 
 def type_hint(schema: Schema) -> str:
@@ -100,6 +112,14 @@ class _Writer:
         words = schema.get("description") if isinstance(schema, dict) else None
         forms = dict.fromkeys(str(each["format"]) for each in found if "format" in each)
         parts = [" ".join(str(words or "").split()), *(f"(format: {form})" for form in forms)]
+        bounded = [each for each in found if "prefixItems" not in each]  # A tuple shows its length.
+        bounds = (
+            f"{name} {each[key]}"
+            for each in bounded
+            for key, name in _BOUNDS.items()
+            if key in each
+        )
+        parts += [f"({listed})"] if (listed := ", ".join(dict.fromkeys(bounds))) else []
         if note := " ".join(parts).strip():
             self.notes.setdefault(path, note)
 

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
 OnAbandoned = Callable[[asyncio.Future[Any]], object] | None
@@ -18,6 +19,12 @@ OnAbandoned = Callable[[asyncio.Future[Any]], object] | None
 _MOST_IDLE_LOOPS = 8
 _idle_runners: list[asyncio.Runner] = []
 """Event loops that sync callers have finished with. A client's connections belong to one."""
+_lasting: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
+
+
+def is_lasting(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether sync callers use this loop again."""
+    return loop in _lasting
 
 
 async def call(function: Callable[[], Any], on_abandoned: OnAbandoned = None) -> Any:
@@ -78,6 +85,7 @@ def _run(work: Coroutine[Any, Any, T], context: contextvars.Context) -> T:
     except IndexError:
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     reusable = True
+    _lasting.add(runner.get_loop())
     try:
         return runner.run(work, context=context)
     except (KeyboardInterrupt, SystemExit):  # The work may be unfinished, and closing ends it.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from midstream.errors import MidstreamError
 from midstream.tools.context import is_context, wants_context
+from midstream.tools.dialects import offered
 from midstream.tools.introspection import innermost, signature_of
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ class Tool(Generic[P, R]):
                 return self
             bound = copy(self)
             bound.function = bound.__wrapped__ = MethodType(self.function, instance)
-            for derived in ("_signature", "_validator"):
+            for derived in ("_signature", "_validator", "_offered"):
                 vars(bound).pop(derived, None)
             return bound
 
@@ -132,6 +133,10 @@ class Tool(Generic[P, R]):
         from midstream.tools.signature import result_schema
 
         return result_schema(self.function)
+
+    @cached_property
+    def _offered(self) -> dict[str, Any]:
+        return offered(self.parameters)
 
     @cached_property
     def _validator(self) -> "Validator":

@@ -1,7 +1,6 @@
 """The tools of one agent, under the names that a model sees."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from midstream.errors import MidstreamError
@@ -9,7 +8,6 @@ from midstream.messages import ToolSpec
 from midstream.tools import stubs
 from midstream.tools.introspection import innermost
 from midstream.tools.names import fold, identifiers
-from midstream.tools.schema import top_shape
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import Function
 
@@ -59,9 +57,12 @@ class ToolSet:
         exact = self.get(self._aliases.get(name, name))
         return [exact] if exact else self._folded.get(fold(name), [])
 
-    def specs(self, without: Collection[str] = ()) -> tuple[ToolSpec, ...]:
+    def specs(
+        self, without: Collection[str] = (), *, in_code: bool = False
+    ) -> tuple[ToolSpec, ...]:
+        """With `in_code`, the tools are functions in the model's code too."""
         return tuple(
-            ToolSpec(alias, tool.description, _offered(tool.parameters))
+            ToolSpec(alias, _described(tool) if in_code else tool.description, tool._offered)
             for alias, tool in self._tools.items()
             if alias not in without
         )
@@ -88,12 +89,11 @@ def _written(tool: Tool, alias: str) -> tuple[dict[str, str], str]:
     return kept[alias]
 
 
-def _offered(schema: dict[str, Any]) -> dict[str, Any]:
-    """Providers want a plain object with `properties` at the top. We still check the original."""
-    combined = ("$ref", "allOf", "anyOf", "oneOf")
-    if any(key in schema for key in combined):
-        schema = {k: v for k, v in schema.items() if k not in combined} | top_shape(schema)
-    return {"type": "object", "properties": {}} | schema
+def _described(tool: Tool) -> str:
+    """A spec has no place for a result's type, and code that is not told it guesses its keys."""
+    hint = "" if isinstance(tool, Function) else stubs.type_hint(tool._returns)
+    is_plain = hint in ("", "Any", "None", "str")
+    return tool.description if is_plain else f"{tool.description}\n\nReturns: {hint}".strip()
 
 
 def _origin(tool: Tool) -> str:

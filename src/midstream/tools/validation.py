@@ -10,12 +10,12 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema.protocols import Validator
 from referencing import Registry
 
+from midstream.tools.dialects import modern
+
 
 def validator(schema: dict[str, Any]) -> Validator:
-    """A validator for the schema's own draft. Its registry is empty, so it fetches no `$ref`."""
-    named = {"$schema": str(schema.get("$schema"))}
-    draft: type = validators.validator_for(named, default=Draft202012Validator)
-    made: Validator = _lenient(draft)(schema, registry=Registry())
+    """Its registry is empty, so it fetches no `$ref`."""
+    made: Validator = _lenient(Draft202012Validator)(modern(schema), registry=Registry())
     return made
 
 

@@ -12,7 +12,7 @@ from midstream.apps.config import nearest
 from midstream.apps.terminal.session import Job, Session
 from midstream.apps.wording import undo_text
 from midstream.errors import MidstreamError
-from midstream.models.providers import load_model
+from midstream.models.loading import load_model
 from midstream.reply.pieces import Language
 from midstream.store import undo
 from midstream.store.log import Log

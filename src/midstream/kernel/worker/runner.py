@@ -304,7 +304,7 @@ class Runner:
         self.shielded(lambda: self.channel.send(type="image", data=data, path=path))
 
     def call(self, name: str, arguments: dict[str, Any], home: int | None) -> Any:
-        """PendingCall a tool for its proxy, which was made for the block `home`."""
+        """Call a tool for its proxy, which was made for the block `home`."""
         main = current_thread() is main_thread()
         block = self.block if main or home is None else self.blocks.get(home, self.block)
         if block is None or not (self.in_user_code or not main):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import stat
@@ -39,6 +40,15 @@ class Standby:
         self.dismiss()
         if why := obstacle():
             return refusal(why)
+        collecting = gc.isenabled()
+        gc.disable()  # A collection could close a file that has just been listed.
+        try:
+            return self._fork(namespace)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def _fork(self, namespace: dict[str, Any]) -> dict[str, Any] | None:
         connections, files = [], []
         for number, status in open_descriptors(self.ours).items():
             if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
@@ -73,7 +83,10 @@ class Standby:
             os.close(released)
             return {"standby": self.pid, "obstacle": "", "connections": bool(connections)}
 
-        for number in connections:  # Each becomes a pipe that has ended.
+        # Libraries close some of their own at a fork, as matplotlib does its fonts.
+        still_open = open_descriptors(self.ours)
+        files = [file for file in files if file.number in still_open]
+        for number in still_open.keys() & connections:  # Each becomes a pipe that has ended.
             os.dup2(released, number, inheritable=False)
         os.close(released)
         for file in files:
