@@ -302,6 +302,15 @@ class ApprovalAnswered(Event):
 
 
 @_event
+class AccessGranted(Event):
+    """The sandbox may reach one more thing. A resume offers it again, and does not grant it."""
+
+    kind: str
+    """`domain`, `read`, `write`, `package` or `port`."""
+    target: str
+
+
+@_event
 class FileEdited(Event):
     """An edit was applied. `diff` is in unified format."""
 

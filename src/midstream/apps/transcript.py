@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from midstream import events as e
 from midstream.apps.wording import answer_text, call_text
+from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.runtime.builtins import EDIT_FILE
 from midstream.tools.executor import NOT_MADE
 
@@ -315,6 +316,8 @@ class Transcript:
             case e.ApprovalRequested(id, tool, arguments):
                 call = Call(now.task, _running(now), id, tool, arguments, "asking")
                 yield from self._open(now, call)
+            case e.ApprovalAnswered(approved=True) if call and call.tool == REQUEST_ACCESS:
+                yield self._close(call, "done", "")
             case e.ApprovalAnswered(approved=True) if call:
                 call.state = "approved"
                 yield Changed(call)

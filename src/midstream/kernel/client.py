@@ -61,7 +61,7 @@ class PythonKernel:
 
     def __init__(self, confinement: Confinement, limits: Limits) -> None:
         self.backend = confinement.backend
-        self._confinement, self._limits = confinement, limits
+        self.confinement, self._limits = confinement, limits
         self._blocks: dict[int, PythonBlock] = {}
         self.running: list[PythonBlock] = []
         self._latest: PythonBlock | None = None
@@ -69,7 +69,7 @@ class PythonKernel:
         self._held = ""
         """What background work printed while no block was open."""
         self._housekeeping = asyncio.Lock()
-        self._closed = False
+        self._closed = self._reconfined = False
         self._languages: set[Language] = set()
         """Those that this worker has run."""
         self._toolsets: dict[tuple[Binding, ...], int] = {}
@@ -87,11 +87,13 @@ class PythonKernel:
 
     async def connect(self) -> None:
         self._link = await SupervisorLink.start(
-            self._confinement, self._limits, self._receive, self._died
+            self.confinement, self._limits, self._receive, self._died
         )
 
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block:
         foreign = {} if language == "python" else languages.foreign(language)
+        if self._reconfined and not self._blocks:
+            await self._restart()
         await self.checkpoint()
         await self._recovered()
         if not self._blocks:
@@ -106,6 +108,28 @@ class PythonKernel:
             described = _described(tools) if toolset == block.id else None
             self._link.send("open", block=block.id, toolset=toolset, described=described, **foreign)
         return block
+
+    def reconfine(self, sandbox: Sandbox) -> None:
+        """Run the next block under other grants, in a new process with the same variables."""
+        self.confinement.change(sandbox)
+        self._reconfined = True
+
+    async def _restart(self) -> None:
+        saved, jobs = await self.save(), self.confinement.jobs()
+        async with self._housekeeping:
+            await self._exit()
+            await self._link.close()
+            await self.confinement.stop_processes()
+            self._reconfined, self._standby, self._checkpointed = False, None, None
+            self._toolsets, self._languages, self._state = {}, set(), 0
+            self._saved, self._saved_state = Saved(b"", {}), 0
+            await self.connect()
+        lost = saved.lost | await self.load(saved.data)
+        gone = [*(f"{name} ({why})" for name, why in lost.items()), *(job.command for job in jobs)]
+        if gone:
+            self._held += (
+                f"[The sandbox restarted with other grants, and lost: {'; '.join(gone)}]\n"
+            )
 
     async def checkpoint(self) -> None:
         if self._blocks:  # A role's block falls with its caller's.
@@ -149,7 +173,7 @@ class PythonKernel:
 
     async def manual(self, package: str, notify: Callable[[str], None]) -> list[Article]:
         await self._recovered()  # An interpreter that cannot start is the fault to report.
-        return await read_manual(self._confinement, package, notify)
+        return await read_manual(self.confinement, package, notify)
 
     async def save(self) -> Saved:
         if self._saved_state != self._state:
@@ -196,7 +220,7 @@ class PythonKernel:
                 finally:
                     await self._link.close()
         finally:
-            await self._confinement.close()
+            await self.confinement.close()
 
     async def _exit(self) -> None:
         if self._state and not self.running:
@@ -233,8 +257,8 @@ class PythonKernel:
     def _replied(self, frame: Frame) -> None:
         """What must happen before the next frame is read, or even if the asker was cancelled."""
         if frame["command"] in ("run", "finish") and self.running:
-            if breach := self._confinement.breach:
-                self._confinement.breach = None
+            if breach := self.confinement.breach:
+                self.confinement.breach = None
                 self._print(f"\n[{breach} A process was killed.]\n")
             self.running.pop()
         elif frame["command"] == "checkpoint":
@@ -305,8 +329,8 @@ class PythonKernel:
     def _died(self, cause: str, has_standby: bool) -> None:
         if self._closed:
             return
-        cause = " ".join(filter(None, [cause, self._confinement.breach]))
-        self._confinement.breach = None
+        cause = " ".join(filter(None, [cause, self.confinement.breach]))
+        self.confinement.breach = None
         standby = self._standby if has_standby else None
         used, self._languages = self._languages, self._languages & {"shell"} if standby else set()
         cause = f"{cause} {languages.lost(used, bool(standby))}".rstrip()

@@ -34,6 +34,8 @@ AT_START = (
     "cells",
     "environment",
     "proxies",
+    "reloading",
+    "network",
 )
 SAVE_BYTES = 96_000_000
 """The most that saved variables come to, in base64."""

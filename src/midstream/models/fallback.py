@@ -29,6 +29,7 @@ class Fallback:
         self.name, self.base_url = _name(first), getattr(first, "base_url", "")
         self.protocol = getattr(first, "protocol", "fence")
         self.starts_in_think = getattr(first, "starts_in_think", False)
+        self.size = getattr(first, "size", None)
         self.hosted = any(getattr(each, "hosted", False) for each in self.models)
         self._rests_until: dict[int, float] = {}
 

@@ -1,5 +1,6 @@
 """The settings that are ours, and so never go into a request."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -8,6 +9,14 @@ from midstream.messages import Usage
 from midstream.models.protocol import ModelError
 
 _RATES = ("input", "output", "cached", "cache_write")
+_MOST_SMALL_BILLIONS = 14
+_PARAMETERS = re.compile(r"(?<![\d.x])(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.IGNORECASE)
+
+
+def size_by_name(model: str, otherwise: str) -> str:
+    """`small` or `large`, by the count of parameters that the name gives, as in `qwen3:8b`."""
+    counts = [float(n) / (1000 if unit in "mM" else 1) for n, unit in _PARAMETERS.findall(model)]
+    return ("small" if max(counts) <= _MOST_SMALL_BILLIONS else "large") if counts else otherwise
 
 
 def require_flag(name: str, value: object) -> None:

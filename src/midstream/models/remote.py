@@ -18,7 +18,7 @@ from midstream.models.failures import (
     unreachable,
 )
 from midstream.models.listing import Listing
-from midstream.models.options import Options
+from midstream.models.options import Options, size_by_name
 from midstream.models.protocol import Delta, ModelError, Request, ToolsRefused, Truncated
 from midstream.models.providers import Provider
 from midstream.models.refusals import Refusals
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 _WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "messages": Messages}
 _DRAIN_SECONDS = 0.25
 _MOST_PAUSES = 20
-_MOST_SMALL_BILLIONS = 14
-_BILLIONS = re.compile(r"(?<![\d.x])(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.IGNORECASE)
 
 
 class RemoteModel:
@@ -49,7 +47,9 @@ class RemoteModel:
         self.context_tokens = self._options.context_tokens
         """Unless it was given, it is known from the first reply on, where it can be."""
         self.max_retries = self._options.max_retries
-        self.size = self._options.size or _size(model, provider)
+        self.size = self._options.size or size_by_name(
+            model, "small" if provider.client == "ollama" else "large"
+        )
         self.hosted = provider.client != "ollama"
         if client and self._options.api_key:
             raise ModelError("Give api_key or client, not both: a client has its own key.")
@@ -279,10 +279,3 @@ def _loads(data: bytes) -> Any:
         return pydantic_core.from_json(data)
     except ValueError:  # It is the quicker by far, but refuses a token that splits a character.
         return json.loads(data.decode(errors="replace"))
-
-
-def _size(model: str, provider: Provider) -> str:
-    """By the count of parameters in its name. With none, only Ollama's are taken to be small."""
-    counts = [float(n) / (1000 if unit in "mM" else 1) for n, unit in _BILLIONS.findall(model)]
-    is_small = max(counts) <= _MOST_SMALL_BILLIONS if counts else provider.client == "ollama"
-    return "small" if is_small else "large"

@@ -137,6 +137,10 @@ class _Python:
             self._first = self._number
         self._lines += [*self._gap, text.removeprefix(self._margin or "")]
         self._gap, self._end = [], self._offset
+        # A notebook's `!command` is one line, whatever quotes or brackets it holds.
+        if not self._continued and self._head[:1] in ("!", "%"):
+            self._lexer = Lexer()
+            self._lexer.scan("pass\n")
         self._continued = not self._lexer.whole
         if stray or self._lexer.broken:
             self._emit()

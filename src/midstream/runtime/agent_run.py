@@ -11,11 +11,13 @@ from midstream.cancellation import run_to_end
 from midstream.errors import MidstreamError
 from midstream.events import CallStarted, Event, Notice, TaskStarted
 from midstream.kernel.protocol import Binding
+from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.messages import Message
 from midstream.models.protocol import Model
 from midstream.reply.pieces import Language
 from midstream.runtime.answers import AnswerChecker
 from midstream.runtime.builtins import (
+    ASK_FOR_ACCESS,
     EDIT_FILE,
     FINAL_ANSWER,
     RUN_CODE,
@@ -30,11 +32,13 @@ from midstream.runtime.extension import Extension
 from midstream.runtime.history import History
 from midstream.runtime.kernels import KernelHandle
 from midstream.runtime.loop import AgentLoop
+from midstream.runtime.permissions import Permissions
 from midstream.runtime.prompt import describe_variables, system_prompt
 from midstream.runtime.resources import SharedResources
 from midstream.runtime.retry import Retries
 from midstream.runtime.settings import AgentSettings, AroundCall, ToolCall, roles
 from midstream.runtime.subagents import RoleError, kernel_for, role_tool
+from midstream.runtime.surroundings import describe_surroundings
 from midstream.runtime.task import Task
 from midstream.runtime.user_code import code_step, feedback_on
 from midstream.text import describe
@@ -73,6 +77,10 @@ class AgentRun:
         self._final_answer = final_answer_tool(agent.output)
         self._request = Context(shared.deps, conversation=shared.id)
         self.history = History(self.emit, messages)
+        sharing = next((each for each in callers if each.handle is handle), None)
+        own = Permissions(handle, self.emit, shared.news) if callers and not sharing else None
+        self.permissions: Permissions = own or (sharing or shared).permissions
+        self._surroundings: str | None = None
         self._extension = Extension()
         if session := shared.environments.get(agent):
             joins = any(shared.environments.get(each.agent) is session for each in callers)
@@ -89,7 +97,8 @@ class AgentRun:
             await search.get_ready(self.agent.embeddings, lambda text: self.emit(Notice(text)))
         ours: list[Tool] = [RUN_CODE, EDIT_FILE] if self.agent.code else []
         coding = [tool for tool in ours if not catalog.tools.get(tool.name)]
-        self._callable = ToolSet([*catalog.tools, self._final_answer])
+        asking = [ASK_FOR_ACCESS] if self._can_ask and not catalog.tools.get(REQUEST_ACCESS) else []
+        self._callable = ToolSet([*catalog.tools, self._final_answer, *asking])
         self._offered = ToolSet([*coding, *catalog.tools, *catalog.dispatchers, self._final_answer])
         self._bindings = [_binding(tool, self._callable) for tool in self._callable]
 
@@ -109,6 +118,9 @@ class AgentRun:
         answers = AnswerChecker(self.agent, self._final_answer, self._request, task.token)
         context = self.step_context(task, answers)
         instructions = await self._instructions()
+        self.permissions.log_grants()
+        if self._is_large and self.agent.code and self._surroundings is None:
+            self._surroundings = await describe_surroundings(self.handle, can_ask=self._can_ask)
         self._set_prompt(context, instructions)
 
         async def refit(tools_refused: bool) -> tuple[StepContext, ToolCatalog] | None:
@@ -180,7 +192,8 @@ class AgentRun:
             limits=agent.limits,
             output_chars=output_chars(self.model, agent.limits),
             workspace=self.handle.workspace,
-            read_only=self.handle.spec.sandbox.read_only,
+            permissions=self.permissions,
+            can_ask=self._can_ask,
             kernel=self.handle.kernel if agent.code else None,
             executor=self._make_executor(),
             emit=self.emit,
@@ -244,6 +257,16 @@ class AgentRun:
         return 0 if tools is None else tools.refresh()
 
     @property
+    def _is_large(self) -> bool:
+        return (getattr(self.model, "size", None) or "large" * self._is_native) == "large"
+
+    @property
+    def _can_ask(self) -> bool:
+        """Only for the conversation's own sandbox, and only of somebody who answers at once."""
+        is_own = self.permissions is self.shared.permissions
+        return bool(is_own and self.handle.spec.sandbox.askable) and callable(self.shared.approve)
+
+    @property
     def _is_native(self) -> bool:
         protocol = self.agent.protocol or getattr(self.model, "protocol", "fence")
         return (
@@ -266,10 +289,12 @@ class AgentRun:
             instructions = "\n\n".join(filter(None, [servers.briefing, instructions]))
         # A text answer is better written as a reply, which streams.
         unoffered = self.catalog.unlisted | (set() if typed else {FINAL_ANSWER})
-        if context.read_only:
+        if self.agent.read_only:
             unoffered.add(EDIT_FILE.name)
         specs = self._offered.specs(unoffered, in_code=self.agent.code) if self._is_native else ()
-        self.history.set_prompt(system_prompt(context, listed, typed, acting, instructions), specs)
+        surroundings = self._surroundings if self._is_large else None
+        prompt = system_prompt(context, listed, typed, acting, instructions, surroundings)
+        self.history.set_prompt(prompt, specs)
 
     def _brief(self, task: str) -> str:
         """The task, after the skills, docs and tools that suit it and are not in the history."""
@@ -331,7 +356,7 @@ class AgentRun:
 
     def _asks(self, tool: Tool) -> bool:
         """Whether a pattern, or being read-only, makes this tool need approval."""
-        if any(each.agent.read_only for each in self._chain) and _acts_outside(tool):
+        if any(each.permissions.read_only for each in self._chain) and _acts_outside(tool):
             return True
         patterns = (pattern for each in self._chain[1:] for pattern in each.agent.ask)
         return matches(tool.name, [*self.shared.ask, *patterns])

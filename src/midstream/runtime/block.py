@@ -16,6 +16,7 @@ from midstream.events import (
 )
 from midstream.ids import new_id
 from midstream.kernel.protocol import Block, Outcome, Source
+from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.reply.definitions import redefined
 from midstream.reply.pieces import Language, Statement
 from midstream.runtime import feedback
@@ -129,6 +130,7 @@ class BlockRun:
         text = join(
             f"Output:\n{output}" if self.host.shown else "",
             notes,
+            *self.host.notes,
             *self._trouble,
             self._what_ran(),
             feedback.on_calls(self.host.calls),
@@ -168,7 +170,11 @@ class BlockRun:
     async def _timed(self, work: Awaitable[Outcome]) -> Outcome:
         self._running = True
         try:
-            with self._deadline.running(), self._deadline.on_cancel(self._stop_statement):
+            with (
+                self._deadline.running(),
+                self._deadline.on_cancel(self._stop_statement),
+                self._context.permissions.asking(self.host.ask_for_access),
+            ):
                 outcome = await work
         finally:
             self._running = False
@@ -211,8 +217,14 @@ class BlockRun:
             where = outcome.error.rsplit("KeyboardInterrupt", 1)[0].rstrip()
             return join(where, expired, outcome.recovery)
         error = feedback.failure(outcome, context.output_chars)
-        names = [each.name for each in context.bindings if each.name != FINAL_ANSWER]
-        return join(expired, error, outcome.recovery, feedback.remind(outcome, names))
+        names = [
+            each.name
+            for each in context.bindings
+            if each.name not in (FINAL_ANSWER, REQUEST_ACCESS)
+        ]
+        said = outcome.error if self._language == "python" else join(self.host.text, outcome.error)
+        cause = context.permissions.explain(said, context.can_ask)
+        return join(expired, error, outcome.recovery, cause, feedback.remind(outcome, names))
 
     def _call_out_repeat(self, report: str) -> str:
         """Small models go round in circles, both after an error and after finding the answer."""

@@ -1,21 +1,25 @@
 """The host as one block's code sees it: somewhere to print, and tools to call."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from midstream.cancellation import Cancelled
 from midstream.deadline import Deadline
-from midstream.events import ImageShown, OutputWritten
+from midstream.events import ImageShown, Notice, OutputWritten
+from midstream.ids import new_id
 from midstream.kernel.protocol import Halt, HostCall, Raise
+from midstream.kernel.sandbox.grants import REQUEST_ACCESS, Grant, Kind
 from midstream.messages import Image
-from midstream.runtime.builtins import FINAL_ANSWER
+from midstream.runtime.builtins import ASK_FOR_ACCESS, FINAL_ANSWER
 from midstream.runtime.context import StepContext, StepStop
-from midstream.text import MESSAGE_CHARS, clip
+from midstream.text import MESSAGE_CHARS, as_on_screen, clip
+from midstream.tools.approval import Allow
 from midstream.tools.context import Abort
 from midstream.tools.executor import CallRecord, Deferred, Denied, UntimedTool, scrubbed
-from midstream.tools.invoke import Refusal
+from midstream.tools.invoke import Refusal, check
 
 _IMAGES_SENT = 4
 _KEPT_CHARS = 4_000_000
@@ -33,6 +37,8 @@ class BlockHost:
         self.stop: StepStop | None = None
         """Set by an answer or a refusal, whether or not the code then catches the halt."""
         self.refusal = ""
+        self.notes: list[str] = []
+        """What the model should hear of its requests for access."""
         self._context, self._deadline, self._on_shown = context, deadline, on_shown
         self._texts: list[str] = []
         self._size = 0
@@ -46,7 +52,7 @@ class BlockHost:
 
     @property
     def text(self) -> str:
-        return "".join(self._texts)
+        return as_on_screen("".join(self._texts))
 
     @property
     def running_roles(self) -> list[asyncio.Future[None]]:
@@ -71,6 +77,8 @@ class BlockHost:
         arguments = {keys.get(name, name): value for name, value in call.arguments.items()}
         record = CallRecord(tool, arguments, call.statement, shares_kernel=call.reentrant)
         try:
+            if tool is ASK_FOR_ACCESS:
+                return await self._request_access(**check(tool, arguments).values)
             if tool.name != FINAL_ANSWER:
                 return await self._execute(call, record)
             with self._deadline.interruptible():
@@ -91,6 +99,36 @@ class BlockHost:
             kinds = [kind.__name__ for kind in type(error).__mro__]
             raise Raise(kinds, scrubbed(clip(str(error), MESSAGE_CHARS))) from None
         raise Halt
+
+    async def ask_for_access(self, grant: Grant, reason: str) -> Allow | None:
+        """Put a request to the person. The statement's time stands still meanwhile."""
+        arguments = {"kind": grant.kind, "target": grant.target} | (
+            {"reason": reason} if reason else {}
+        )
+        try:
+            with self._deadline.interruptible(), self._deadline.paused():
+                if self._context.can_ask:
+                    asked = self._context.executor.require_approval(
+                        new_id(), REQUEST_ACCESS, arguments
+                    )
+                    return (await asked).lasts
+        except Denied as denied:
+            self.notes.append(f"The sandbox may not {grant}. {denied}")
+        except (Cancelled, Deferred):
+            pass
+        return None
+
+    async def _request_access(self, kind: Kind, target: str | int, reason: str = "") -> None:
+        if kind in ("read", "write"):  # The person must see where a link or a relative path leads.
+            target = os.path.realpath(self._context.workspace / os.path.expanduser(str(target)))
+        grant = Grant(kind, str(target))
+        with self._deadline.interruptible(), self._deadline.paused():
+            said = await self._context.permissions.request(grant, reason)
+        if said is None:
+            raise PermissionError(f"The sandbox may not {grant}. Only the user can allow that.")
+        if said:
+            self.notes.append(said)
+            self._context.emit(Notice(said))
 
     def claim(self, made: Sequence[HostCall]) -> None:
         """Take note of the calls that a statement really made, in their order."""

@@ -6,6 +6,8 @@ from typing import Any, get_args
 
 from midstream.cancellation import run_to_end
 from midstream.events import PlanUpdated
+from midstream.kernel.sandbox.grants import REQUEST_ACCESS
+from midstream.kernel.sandbox.settings import KINDS
 from midstream.reply.edits import DIVIDER
 from midstream.reply.pieces import Edit, Language
 from midstream.runtime.context import current_context
@@ -99,6 +101,18 @@ UPDATE_PLAN = Tool(
         ["steps"],
         steps={"type": "array", "items": {"type": "string"}},
         done={"type": "integer", "minimum": 0, "default": 0},
+    ),
+)
+
+ASK_FOR_ACCESS = Tool(
+    _handled_by_the_step,
+    name=REQUEST_ACCESS,
+    description="Ask the user to let the sandbox reach a domain, path, package or port.",
+    parameters=_schema(
+        ["kind", "target"],
+        kind={"type": "string", "enum": list(KINDS)},
+        target={"type": ["string", "integer"]},
+        reason={"type": "string", "maxLength": 500},
     ),
 )
 

@@ -12,6 +12,7 @@ from midstream.events import Ending, Event
 from midstream.kernel.protocol import Binding, Kernel
 from midstream.limits import Limits
 from midstream.messages import Image
+from midstream.runtime.permissions import Permissions
 from midstream.runtime.resend import ResendGuard
 from midstream.runtime.result import TaskStop
 from midstream.runtime.settings import ProtocolName
@@ -35,7 +36,9 @@ class StepContext:
     output_chars: int
     """How much output the model sees in one step."""
     workspace: Path
-    read_only: bool
+    permissions: Permissions
+    can_ask: bool
+    """Whether somebody can grant the sandbox more."""
     kernel: Kernel | None
     executor: ToolExecutor
     emit: Callable[[Event], None]
@@ -47,6 +50,10 @@ class StepContext:
     resend: ResendGuard = field(default_factory=ResendGuard)
     attempts: set[int] = field(default_factory=set)
     """A hash of each block that has run in this task, with its output or its failure."""
+
+    @property
+    def read_only(self) -> bool:
+        return self.permissions.read_only
 
     def current_bindings(self) -> list[Binding]:
         """A person may ask to approve a tool at any time, and then it must not start early."""

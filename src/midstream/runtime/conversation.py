@@ -17,6 +17,7 @@ from midstream.runtime.agent_run import AgentRun
 from midstream.runtime.approvals import Approvals, PendingApprovals, continue_task
 from midstream.runtime.bus import EventBus, OnEvent
 from midstream.runtime.opening import OpenOptions, open_run
+from midstream.runtime.permissions import Permissions
 from midstream.runtime.resources import lease_models
 from midstream.runtime.result import Output, Result, TaskStop
 from midstream.runtime.settings import AgentSettings
@@ -177,6 +178,11 @@ class Conversation(Generic[Output]):
     def tools(self) -> tuple[Tool, ...]:
         """The agent's tools, with its roles, toolbox and searches, and those of its MCP servers."""
         return tuple(self._run.catalog.tools)
+
+    @property
+    def permissions(self) -> Permissions:
+        """What the sandbox may reach. Its `allow`, `revoke` and `set_read_only` change that."""
+        return self._run.permissions
 
     @property
     def backend(self) -> str | None:

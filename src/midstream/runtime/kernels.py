@@ -47,16 +47,16 @@ class KernelHandle:
         self.kernel: Kernel | None = None
         self.starting: asyncio.Task[None] | None = None
         self.notebook = connection_file(spec.kind)
-        self._factory, self._notify = factory, notify
+        self._factory, self.notify = factory, notify
         self._told: dict[str, str] = {}
 
     def another(self, spec: KernelSpec) -> "KernelHandle":
-        return KernelHandle(spec, self._factory, self._notify)
+        return KernelHandle(spec, self._factory, self.notify)
 
     async def begin(self) -> Kernel:
         """Returns once the sandbox is chosen, so the kernel comes up while the model is asked."""
         if self.kernel is None:
-            self.kernel, self.starting = await self._factory(self.spec, self._notify)
+            self.kernel, self.starting = await self._factory(self.spec, self.notify)
         return self.kernel
 
     async def start(self) -> Kernel:

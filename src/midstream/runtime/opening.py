@@ -21,6 +21,7 @@ from midstream.runtime.bus import EventBus
 from midstream.runtime.checkpoints import Checkpointer
 from midstream.runtime.detached import DetachedCalls
 from midstream.runtime.kernels import KernelFactory, KernelHandle, KernelSpec, new_kernel
+from midstream.runtime.permissions import Permissions
 from midstream.runtime.resources import (
     SharedResources,
     connect_servers,
@@ -103,10 +104,17 @@ async def open_run(
         await (handle.start if options.waits_for_kernel else handle.begin)()
 
     news: list[str] = []
+    permissions = Permissions(handle, bus.emit, news)
+    bus.observers.append(permissions.observe)
+    for granted in past.grants:
+        permissions.observe(granted)
+    if handle.kernel:
+        await permissions.start()
     shared = SharedResources(
         id=id,
         bus=bus,
         checkpointer=checkpointer,
+        permissions=permissions,
         deps=options.deps,
         approve=options.approve,
         ask=ask,

@@ -11,6 +11,10 @@ from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
 
 _VARIABLES_LISTED = 60
+_FENCE_ENDINGS = {
+    False: "A reply that runs nothing is your answer. final_answer(value) in Python gives one too.",
+    True: "To end the task, call final_answer(value) in Python.",
+}
 _ENDINGS = {
     False: "When you know the answer, reply with it and call no tool.",
     True: "When you know the answer, give it to final_answer.",
@@ -28,10 +32,12 @@ def system_prompt(
     typed_answer: Tool | None,
     acting: str | None,
     instructions: str,
+    surroundings: str | None,
 ) -> str:
     """`tools` are those to spell out as functions; native ones are offered as specs instead.
 
-    `acting` is an extension's instructions, which replace the usual examples.
+    `acting` is an extension's instructions, which replace the usual examples. `surroundings` is
+    `None` for a small model, which does better with a short prompt.
     """
     ending = _ENDINGS[typed_answer is not None]
     if context.kernel is None:
@@ -40,6 +46,12 @@ def system_prompt(
         sections = [template("native").format(ending=ending)]
     elif acting is not None:
         sections = [template("acting").format(stubs=_stubs(context.callable, tools))]
+    elif surroundings is not None:
+        sections = [template("fence_large").format(ending=_FENCE_ENDINGS[typed_answer is not None])]
+        if tools:
+            sections.append(
+                template("functions_large").format(stubs=_stubs(context.callable, tools))
+            )
     else:
         own = [tool for tool in tools if not isinstance(tool, DocSearch)]
         sections = [template("fence"), _examples(context.callable, own)]
@@ -52,6 +64,11 @@ def system_prompt(
     has_deno = context.kernel and context.kernel.backend != "launcher" and runs_javascript()
     if has_deno and acting is None:
         sections[0] += f"\n{template('javascript')}"
+    if surroundings is not None and context.kernel and acting is None:
+        # What changes from one conversation to the next comes last, so that the rest is cached.
+        return "\n\n".join(
+            filter(None, [*sections, template("habits"), instructions, surroundings])
+        )
     return "\n\n".join(filter(None, [*sections, instructions])).strip()
 
 

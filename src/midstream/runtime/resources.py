@@ -18,6 +18,7 @@ from midstream.runtime.checkpoints import Checkpointer
 from midstream.runtime.detached import DetachedCalls
 from midstream.runtime.environment import EnvironmentSession
 from midstream.runtime.kernels import KernelHandle
+from midstream.runtime.permissions import Permissions
 from midstream.runtime.settings import AgentSettings, servers, walk_agents
 from midstream.search.docs import read_docs
 from midstream.search.index import Entry
@@ -38,6 +39,8 @@ class SharedResources:
     id: str
     bus: EventBus
     checkpointer: Checkpointer
+    permissions: Permissions
+    """Those of the conversation's own kernel."""
     deps: Any
     approve: Approve | None
     ask: list[str]

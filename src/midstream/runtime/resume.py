@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from midstream.events import (
+    AccessGranted,
     CallEnded,
     CallStarted,
     Event,
@@ -42,6 +43,7 @@ class ResumeState:
     """The sequence number at which a statement last started."""
     untold: dict[str, tuple[str, str]] = field(default_factory=dict)
     """What was done after the last feedback: by id, the effect and how it ended."""
+    grants: list[AccessGranted] = field(default_factory=list)
     _sources: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -52,6 +54,8 @@ class ResumeState:
         self.time = event.time
         if isinstance(event, StatementStarted):
             self.last_statement = number
+        elif isinstance(event, AccessGranted):
+            self.grants.append(event)
         self._note_effect(str(number), event)
         if not event.roles:
             self._note_history(event)

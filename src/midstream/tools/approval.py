@@ -27,7 +27,18 @@ class Later(Enum):
 LATER: Final = Later.LATER
 """As `approve=`, or as its answer: the task ends as `waiting`, and a later run gives the answer."""
 
-Answer = bool | str | Later
+
+class Allow(Enum):
+    """A yes to a request for access, with how long it lasts. `True` means `ONCE`."""
+
+    ONCE = "once"
+    """Until the running task ends."""
+    CONVERSATION = "conversation"
+    ALWAYS = "always"
+    """In every conversation in this workspace."""
+
+
+Answer = bool | str | Later | Allow
 Approve = Callable[[ApprovalRequested], Answer | Awaitable[Answer]] | Later
 """Returns `True` to allow the call, and `False` or a note for the model to refuse it."""
 
@@ -38,10 +49,13 @@ class Decision:
     note: str = ""
     later: bool = False
     """Nobody has refused, and somebody will answer in a later run."""
+    lasts: Allow = Allow.ONCE
 
     @staticmethod
     def of(answer: object) -> "Decision":
-        """Only `True` is a yes."""
+        """Only `True`, or an `Allow`, is a yes."""
+        if isinstance(answer, Allow):
+            return Decision(True, lasts=answer)
         return Decision(answer is True, answer if isinstance(answer, str) else "", answer is LATER)
 
 

@@ -1,10 +1,11 @@
 """Applies SEARCH/REPLACE edits to workspace files. See docs/edits.md."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from midstream.events import FileEdited
@@ -15,6 +16,7 @@ __all__ = ["EditError", "apply_edit", "check_search", "require_whole"]
 
 LARGEST_FILE = 10_000_000
 _CONTEXT = 3
+_MOST_FOLDERS = 2_000
 _BOM = "\ufeff"
 
 
@@ -74,8 +76,18 @@ def _read(workspace: Path, path: str | None, search: str) -> tuple[str, str | No
         if error.cause != "not-found":
             raise
     if search.strip():
-        raise EditError("not-found", f"{name} does not exist. To create it, leave SEARCH empty.")
+        advice = "Paths start at the workspace, whatever folder a shell is in."
+        if others := ", ".join(islice(_ending_in(workspace, name), 3)):
+            advice += f" Did you mean {others}?"
+        raise EditError("not-found", f"{name} does not exist. {advice}")
     return name, None
+
+
+def _ending_in(workspace: Path, name: str) -> Iterator[str]:
+    for folder, inner, _ in islice(os.walk(workspace), _MOST_FOLDERS):
+        inner[:] = sorted(each for each in inner if each[0] != "." and each != "node_modules")
+        if os.path.lexists(path := os.path.join(folder, name)):
+            yield os.path.relpath(path, workspace)
 
 
 def _diff(source: str, name: str, old: str, new: str) -> str:

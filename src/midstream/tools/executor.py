@@ -135,7 +135,7 @@ class ToolExecutor:
 
     async def require_approval(
         self, id: str, name: str, shown: dict[str, Any], written: dict[str, Any] | None = None
-    ) -> None:
+    ) -> Decision:
         """Raises `Denied` or `Deferred` unless the answer is yes."""
         request = ApprovalRequested(id, name, shown, None if written == shown else written)
         try:
@@ -147,6 +147,7 @@ class ToolExecutor:
         if decision.later:
             raise Deferred(f"{name} has not run. It waits for the user's approval.")
         self.answer(request, decision)
+        return decision
 
     def answer(self, request: ApprovalRequested, decision: Decision) -> None:
         """Record the answer to a request. Raises `Denied` unless it is yes."""

@@ -90,13 +90,13 @@ class AttachedKernel(PythonKernel):
         connection = read_connection(self._file)
         setup = {"connection": connection, "lineage": lineage(), "workspace": str(self._workspace)}
         self._link = await AttachedLink.start(
-            self._confinement, self._limits, self._receive, self._died, **relay_setup(), **setup
+            self.confinement, self._limits, self._receive, self._died, **relay_setup(), **setup
         )
         self._told_busy = False
         greeting = self._link.request("ping")
         greeting.add_done_callback(self._compare_folders)
         if await self._in_time(greeting) and greeting.exception():
-            raise await self._link.refusal(self._confinement)
+            raise await self._link.refusal(self.confinement)
 
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block:
         block = await super().open(language, bindings, host)

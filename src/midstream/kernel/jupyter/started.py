@@ -46,7 +46,7 @@ class StartedKernel(PythonKernel):
 
     async def connect(self) -> None:
         self._link = await StartedLink.start(
-            self._confinement, self._limits, self._receive, self._died, **self._setup
+            self.confinement, self._limits, self._receive, self._died, **self._setup
         )
 
     async def _fork(self) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from midstream.kernel.sandbox import landlock, seccomp
 from midstream.kernel.sandbox.monitor.plan import LaunchPlan
 from midstream.kernel.sandbox.paths import within
-from midstream.kernel.sandbox.policy import Obstacle, Policy
+from midstream.kernel.sandbox.policy import HANDOVER, Obstacle, Policy
 
 ISOLATE = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
 TMP = Path("/tmp")
@@ -118,6 +118,8 @@ def _mounts(policy: Policy) -> Mounts:
                 if shared in path.parent.parents:
                     mounts[shared / path.relative_to(shared).parts[0]] = ["--tmpfs"]
     mounts |= {link: ["--symlink", text] for link, text in links.items()}
+    if policy.proxy_port:
+        mounts[HANDOVER.parent] = ["--ro-bind", str(policy.private / "network")]
     hidden = [policy.hidden] if policy.hidden else []
     # A mount cannot be renamed, so these keep what is guarded or hidden from being swapped.
     for path in (*policy.guarded, *hidden):

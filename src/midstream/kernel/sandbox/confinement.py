@@ -8,16 +8,25 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from midstream.errors import MidstreamError, require_workspace
 from midstream.guard.imports import watch
-from midstream.kernel.sandbox import backends, landlock, launcher
+from midstream.kernel.sandbox import backends, git, landlock, launcher
+from midstream.kernel.sandbox.domains import Domain
+from midstream.kernel.sandbox.jobs import Job, running_jobs
 from midstream.kernel.sandbox.monitor.plan import LaunchPlan
 from midstream.kernel.sandbox.monitor.remove import remove_tree
 from midstream.kernel.sandbox.policy import Policy, make_policy, make_private, writable_roots
 from midstream.kernel.sandbox.settings import Sandbox, strings
 from midstream.kernel.sandbox.starting import kill_group, start, start_plan
 from midstream.limits import Limits
+from midstream.store.home import home
+from midstream.store.private import make_private as make_private_folder
+from midstream.store.private import storing
+
+if TYPE_CHECKING:
+    from midstream.kernel.sandbox.network import Network
 
 _LAUNCHER_GRACE, _MONITOR_GRACE, _ASK_TIMEOUT, _MAX_OUTPUT = 2, 10, 60, 1 << 20
 
@@ -30,6 +39,9 @@ class Confinement:
     python: str
     policy: Policy | None = None
     """What is granted. A launcher has none, as it makes its own rules."""
+    network: "Network | None" = None
+    """Set if the code has a proxy."""
+    why_no_proxy = "This sandbox has no proxy. Make it with ask=True, or with domains."
 
     def __init__(self, sandbox: Sandbox, workspace: Path, limits: Limits) -> None:
         self._sandbox, self._workspace, self._limits = sandbox, workspace, limits
@@ -37,8 +49,11 @@ class Confinement:
         self._private = make_private(sandbox, workspace)
         self._breach = self._private / "breach"
         self._closed = False
-        trusted = sandbox.unconfined or sandbox.read_only
-        self._end_watch = watch(() if trusted else map(str, writable_roots(sandbox, workspace)))
+        self._end_watches: list[Callable[[], None]] = []
+        self._watch(sandbox)
+        self._also_read: list[Path] = []
+        self._packages: list[Path] = []
+        """The folders of supplied packages, the first of which outranks the rest."""
         self._changing = asyncio.Lock()
         """Held while processes start or end, so that `close` misses none."""
 
@@ -85,16 +100,49 @@ class Confinement:
             f"{self.python} does not run in the sandbox: {why!r}. Name another with --python."
         )
 
+    def change(self, sandbox: Sandbox) -> None:
+        """Hold what starts from now on to other grants. If they are refused, nothing changes."""
+        if self.backend not in backends.BY_NAME:
+            raise MidstreamError(f"That has no effect on code that runs {self.backend}.")
+        self.policy = self._make_policy(sandbox)
+        self._sandbox = sandbox
+        self._watch(sandbox)
+
+    async def has(self, package: str) -> bool:
+        from midstream.kernel.sandbox import packages
+
+        installed = (await self.ask(packages.SURVEY)).splitlines()[1:]
+        return packages.is_among(packages.parse([package])[0], installed)
+
+    async def add_package(self, package: str, notify: Callable[[str], None]) -> None:
+        """Supply it to the interpreters that are running, too."""
+        from midstream.kernel.sandbox import packages
+
+        if not self._sandbox.askable:
+            raise MidstreamError("This sandbox takes no more packages. Make it with ask=True.")
+        survey = await self.ask(packages.SURVEY)
+        if folder := await packages.supply(packages.parse([package]), survey, notify):
+            packages.link_into(self._private / "added", folder, survey)
+
+    def jobs(self) -> list[Job]:
+        return list(running_jobs(each.pid for each in self._processes if each.returncode is None))
+
+    async def stop_processes(self) -> None:
+        async with self._changing:
+            processes, self._processes = self._processes, []
+            for process in processes:  # Before any wait, which may be cancelled.
+                self._ask_to_exit(process)
+            await asyncio.gather(*map(self._wait_or_kill, processes))
+
     async def close(self) -> None:
         self._closed = True
         try:
-            async with self._changing:
-                processes, self._processes = self._processes, []
-                for process in processes:  # Before any wait, which may be cancelled.
-                    self._ask_to_exit(process)
-                await asyncio.gather(*map(self._wait_or_kill, processes))
+            await self.stop_processes()
+            if self.network:
+                await self.network.close()
         finally:
-            self._end_watch()
+            for end in self._end_watches:
+                end()
             remove_tree(str(self._private))
 
     @property
@@ -136,18 +184,68 @@ class Confinement:
             return
         self.backend = "unconfined" if sandbox.unconfined else backends.choose(sandbox.backend)
         (self._private / "home").mkdir()
-        self.policy = make_policy(sandbox, self._workspace, self._private, read)
+        if not sandbox.unconfined:
+            git.copy_settings(self._workspace, self._private / "home")
+        self._also_read = list(read)
+        if sandbox.askable or self.backend == "seatbelt":
+            self._make_room_for_packages()
+        if (sandbox.domains or sandbox.askable) and not (sandbox.network or sandbox.unconfined):
+            self._start_network()
+        self.policy = self._make_policy(sandbox)
         self.python = str(self.policy.python)
-        if self.backend == "landlock":
-            landlock.check(self.policy)
         if sandbox.packages:
             from midstream.kernel.sandbox import packages
 
             wanted = packages.parse(strings("packages", sandbox.packages))
             if folder := await packages.supply(wanted, await self.ask(packages.SURVEY), notify):
-                policy = make_policy(sandbox, self._workspace, self._private, [*read, folder])
-                env = policy.env | packages.search_paths(folder, policy.env)
-                self.policy = replace(policy, env=env)
+                self._packages.insert(0, folder)
+                self.policy = self._make_policy(sandbox)
+
+    def _make_room_for_packages(self) -> None:
+        """Links can be added to this folder while the code runs."""
+        (added := self._private / "added" / "bin").mkdir(parents=True)
+        self._packages.append(added.parent)
+        with storing(home()):
+            self._also_read.append(make_private_folder(home() / "packages"))
+        if self.backend == "seatbelt":  # matplotlib asks it for fonts, and would wait 20 s.
+            (added / "system_profiler").symlink_to("/usr/bin/false")
+
+    def _start_network(self) -> None:
+        from midstream.kernel.sandbox.network import Network
+
+        if self.backend == "landlock" and not landlock.can_copy_sockets():
+            self.why_no_proxy = (
+                "Under Landlock, a proxy needs pidfd_getfd, which is forbidden here. "
+                "Install bubblewrap, or pass --allow-network."
+            )
+            if self._sandbox.domains:
+                raise MidstreamError(self.why_no_proxy)
+            return
+        self.network = Network(self._private, own_loopback=self.backend == "bubblewrap")
+        self.network.proxy.allowed.update(
+            map(Domain.parse, strings("domains", self._sandbox.domains))
+        )
+        self.network.start()
+
+    def _make_policy(self, sandbox: Sandbox) -> Policy:
+        policy = make_policy(
+            sandbox, self._workspace, self._private, [*self._also_read, *self._packages]
+        )
+        if self.backend == "landlock":
+            landlock.check(policy)
+        env = dict(policy.env)
+        for name, inner in ("PYTHONPATH", ""), ("PATH", "bin"):
+            if self._packages:
+                firsts = [str(folder / inner) for folder in self._packages]
+                env[name] = os.pathsep.join(filter(None, [*firsts, env.get(name)]))
+        if network := self.network:
+            env |= network.variables()
+            policy = replace(policy, proxy_port=network.port, ports=network.ports)
+        return replace(policy, env=env)
+
+    def _watch(self, sandbox: Sandbox) -> None:
+        if not (sandbox.unconfined or sandbox.read_only):
+            self._end_watches.append(watch(map(str, writable_roots(sandbox, self._workspace))))
 
 
 async def confine(

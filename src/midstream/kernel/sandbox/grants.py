@@ -3,12 +3,12 @@
 import os
 import re
 from dataclasses import dataclass
-from enum import Enum
 from typing import Literal, get_args
 
 from midstream.errors import MidstreamError
 from midstream.events import ApprovalRequested
 from midstream.kernel.sandbox.domains import Domain
+from midstream.kernel.sandbox.settings import Sandbox, strings
 
 REQUEST_ACCESS = "request_access"
 """The function by which the model asks, and the `tool` of every request for a grant."""
@@ -23,16 +23,6 @@ _ACTIONS = {
     "package": "install the package {}",
     "port": "open its port {} to this machine",
 }
-
-
-class Allow(Enum):
-    """An approver's yes to a request for access, with how long it lasts. `True` means `ONCE`."""
-
-    ONCE = "once"
-    """Until the running task ends."""
-    CONVERSATION = "conversation"
-    ALWAYS = "always"
-    """In every conversation in this workspace."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +65,28 @@ class Grant:
             return None
         return cls(request.arguments["kind"], request.arguments["target"])
 
+    @property
+    def is_private(self) -> bool:
+        """Whether it names a private address, which only the user may bring up."""
+        return self.kind == "domain" and Domain.parse(self.target).is_private
+
     def __str__(self) -> str:
         """Finishes the question "May the sandbox ...?"."""
         return _ACTIONS[self.kind].format(self.target)
+
+
+def granted_by(sandbox: Sandbox) -> list[Grant]:
+    settings: dict[Kind, str] = {
+        "domain": "domains",
+        "read": "read",
+        "write": "write",
+        "package": "packages",
+    }
+    return [
+        Grant(kind, each)
+        for kind, name in settings.items()
+        for each in strings(name, getattr(sandbox, name))
+    ]
 
 
 def _normal_target(kind: Kind, target: str) -> str:

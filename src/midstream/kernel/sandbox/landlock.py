@@ -1,6 +1,9 @@
 """Landlock for files, seccomp for the rest: for Linux where namespaces are forbidden."""
 
+import errno
+import functools
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from midstream.errors import MidstreamError
@@ -37,7 +40,29 @@ def obstacle() -> Obstacle | None:
             "this kernel's Landlock is off or too old",
             "use Linux 5.19 or later, with landlock in its lsm= boot option",
         )
+    if _listener_is_taken():
+        return Obstacle(
+            "another program holds the one seccomp listener, as WSL2's mirrored networking does",
+            "install the package bubblewrap, which needs none",
+        )
     return None
+
+
+@functools.cache
+def _listener_is_taken() -> bool:
+    """Tried on a thread of its own, as a filter holds only for the thread that installs it."""
+    from midstream.kernel.sandbox.monitor import linux
+
+    def attempt() -> bool:
+        try:
+            linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+            os.close(linux.install_filter(seccomp.numbers()["seccomp"], seccomp.compile_rules({})))
+        except OSError as error:
+            return error.errno == errno.EBUSY
+        return False
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(attempt).result()
 
 
 def check(policy: Policy) -> None:
@@ -64,9 +89,13 @@ def prepare(plan: LaunchPlan, policy: Policy) -> None:
     ]
     plan.landlock = (handled, scoped, rules)
     numbers = seccomp.numbers()
-    plan.seccomp = (numbers["seccomp"], seccomp.compile_rules(_filter(version, policy.network)))
+    plan.seccomp = (
+        numbers["seccomp"],
+        seccomp.compile_rules(_filter(version, policy.network, bool(policy.proxy_port))),
+    )
     plan.calls = {number: name for name, number in numbers.items()}
     plan.writable = [str(path) for path in policy.write]
+    plan.proxy_port = policy.proxy_port
 
 
 def _rights(policy: Policy) -> list[tuple[Path, int]]:
@@ -78,15 +107,21 @@ def _rights(policy: Policy) -> list[tuple[Path, int]]:
         *((path, use) for path in devices),
         # Landlock itself keeps other processes' memory, environment and open files closed.
         (Path("/proc"), READ_FILE | READ_DIR),
+        (Path("/sys/fs/cgroup"), READ_FILE | READ_DIR),  # joblib counts its processors here.
         # The C library keeps semaphores here, and multiprocessing needs them. It cannot be listed.
         (Path("/dev/shm").resolve(), use | MAKE_REG | REMOVE_FILE),
     ]
     return [(path, granted) for path, granted in rights if path.exists()]
 
 
-def _filter(version: int, network: bool) -> Rules:
+def _filter(version: int, network: bool, proxied: bool = False) -> Rules:
     rules = seccomp.common_rules(internet=network)
-    for more in (_files(version), _processes(version), _sockets(version)):
+    for more in (
+        _files(version),
+        _processes(version),
+        _sockets(version),
+        _loopback() if proxied else {},
+    ):
         for name, clauses in more.items():
             rules[name] = [*clauses, *rules.get(name, [])]
     return rules
@@ -138,12 +173,22 @@ def _sockets(version: int) -> Rules:
     unix, stream, packets = Is(0, AF_UNIX), Is(1, 1, 0xF), Is(1, 5, 0xF)
     # A datagram socket needs no `connect`: each message can name its own address.
     connected = [([unix, stream], ALLOW), ([unix, packets], ALLOW), ([unix], DENY)]
-    if _can_copy_sockets():
+    if can_copy_sockets():
         return {"socket": connected, "socketpair": connected, **always(ASK, "connect")}
     return {"socket": [([unix], DENY)], "socketpair": connected}
 
 
-def _can_copy_sockets() -> bool:
+def _loopback() -> Rules:
+    """Plain TCP over IPv4, with the monitor judging where it connects and listens."""
+    stream, fast_open = Is(1, 1, 0xF), 0x20000000
+    tcp = [([Is(0, seccomp.AF_INET), stream, Is(2, protocol)], ALLOW) for protocol in (0, 6)]
+    rules: Rules = {"socket": list(tcp), **always(ASK, "connect listen")}
+    for name, flags in ("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3):
+        rules[name] = [([Is(flags, fast_open, fast_open)], DENY)]  # It connects as it sends.
+    return rules
+
+
+def can_copy_sockets() -> bool:
     """Whether the monitor can connect a socket for the code. Docker's own filter forbids that."""
     from midstream.kernel.sandbox.monitor import linux
 

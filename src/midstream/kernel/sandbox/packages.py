@@ -8,7 +8,7 @@ import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 
 from midstream.errors import MidstreamError
 from midstream.guard.programs import guarded_environment
+from midstream.kernel.sandbox.paths import real
 from midstream.store.home import home
 
 # Run inside the sandbox. Folder names are enough, and importlib.metadata is slow to import.
@@ -56,7 +57,7 @@ async def supply(
 ) -> Path | None:
     """The folder to import from, or `None` if the interpreter has it all. `survey` is untrusted."""
     kind, *installed = survey.splitlines() or [""]
-    missing = sorted({str(each) for each in wanted if not _is_among(each, installed)})
+    missing = sorted({str(each) for each in wanted if not is_among(each, installed)})
     if not missing:
         return None
     if not (match := re.fullmatch(r"cpython (3\.\d{1,2}) (t?)", kind)):
@@ -79,7 +80,23 @@ async def supply(
     return folder
 
 
-def _is_among(requirement: Requirement, installed: Sequence[str]) -> bool:
+def link_into(added: Path, folder: Path, survey: str) -> None:
+    """Offer a running kernel the folder's packages, apart from those that it has a version of."""
+    installed = survey.splitlines()[1:]
+    for record in folder.glob("*.dist-info/RECORD"):
+        if is_among(Requirement(record.parent.name.partition("-")[0]), installed):
+            continue
+        for name in {
+            line.partition(",")[0].partition("/")[0] for line in record.read_text().splitlines()
+        }:
+            if name not in ("..", "bin", "__pycache__") and not os.path.lexists(added / name):
+                (added / name).symlink_to(real(folder / name))
+    for script in folder.glob("bin/*"):
+        if not os.path.lexists(link := added / "bin" / script.name):
+            link.symlink_to(real(script))
+
+
+def is_among(requirement: Requirement, installed: Sequence[str]) -> bool:
     for entry in installed:
         name, _, rest = entry.partition("-")
         if canonicalize_name(name) == canonicalize_name(requirement.name):
@@ -128,15 +145,6 @@ def _point_scripts_at(python: str, site: Path) -> None:
     for script in filter(Path.is_file, site.glob("bin/*")):
         shebang = f"#!/usr/bin/env {python}\n".encode()
         script.write_bytes(_OUR_SHEBANG.sub(shebang, script.read_bytes()))
-
-
-def search_paths(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """The variables through which the folder's modules and commands are found."""
-    firsts = {"PYTHONPATH": folder, "PATH": folder / "bin"}
-    return {
-        name: os.pathsep.join(filter(None, [str(first), env.get(name)]))
-        for name, first in firsts.items()
-    }
 
 
 def _pip() -> list[str]:

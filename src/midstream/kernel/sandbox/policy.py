@@ -11,9 +11,11 @@ from pathlib import Path
 
 import midstream
 from midstream.errors import MidstreamError
+from midstream.kernel.sandbox import git
 from midstream.kernel.sandbox.interpreter import HOST_PYTHON, find_interpreter
 from midstream.kernel.sandbox.paths import links_to, outermost, real, within
 from midstream.kernel.sandbox.settings import Sandbox, granted_variables, strings
+from midstream.kernel.sandbox.toolchains import Toolchains, find_toolchains
 from midstream.store.home import home
 
 # /etc is named piece by piece, as it holds secrets too, and root owns them.
@@ -35,6 +37,10 @@ _MACOS = """
     /opt/homebrew/opt /opt/homebrew/share /opt/homebrew/etc/ca-certificates
     /var/db/dyld /var/db/timezone /var/select /etc/apache2/mime.types
 """
+HANDOVER = Path("/run/midstream/socket")
+"""Where bubblewrap's sandbox finds the socket that leads to the proxy."""
+_INNER_GIT = ("modules", "worktrees")
+_RUN_BY_GIT = ("hooks", "config", "config.worktree", "commondir")
 _PATH = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 
 
@@ -64,6 +70,10 @@ class Policy:
     """The links that lead to the grants, for a backend that builds its own file tree."""
     network: bool
     env: dict[str, str]
+    proxy_port: int = 0
+    """Where on its loopback the code reaches the host's proxy, if there is one."""
+    ports: tuple[int, ...] = ()
+    """Those that it may listen on, for a backend that must know them at its start."""
 
 
 def writable_roots(sandbox: Sandbox, workspace: Path) -> list[Path]:
@@ -102,6 +112,8 @@ def make_policy(
     interpreter = find_interpreter(python, write[0], () if sandbox.unconfined else write)
     system, system_links = _system()
     wanted = [*named["read"], *(path.absolute() for path in extra)]
+    toolchains = find_toolchains(system, write, data)
+    wanted += toolchains.read
     read = [*filter(os.path.exists, system), *map(real, wanted), *interpreter.needs]
     links = system_links | interpreter.links
     for path in (*wanted, *named["write"], workspace.absolute()):
@@ -125,7 +137,8 @@ def make_policy(
         hidden=data if within(data, [*read, *write]) else None,
         links=links,
         network=sandbox.network,
-        env=_environment(interpreter.path, temp, sandbox.unconfined) | granted_variables(sandbox),
+        env=_environment(interpreter.path, private, toolchains, sandbox)
+        | granted_variables(sandbox),
     )
 
 
@@ -179,24 +192,41 @@ def _covered(path: Path, roots: Sequence[Path], data: Path) -> bool:
 
 
 def _guarded(write: Sequence[Path]) -> tuple[Path, ...]:
-    git = [root / ".git" / name for root in write for name in ("hooks", "config")]
+    folders = [root if os.path.isfile(root / "HEAD") else root / ".git" for root in write]
+    folders += [
+        each for folder in folders for kind in _INNER_GIT for each in folder.glob(f"{kind}/*")
+    ]
+    run = [folder / name for folder in folders for name in _RUN_BY_GIT]
+    run += [root / ".git" for root in write if os.path.isfile(root / ".git")]
     ours = [real(sys.prefix), HOST_PYTHON.parent.parent, real(Path(midstream.__file__).parent)]
     return outermost(
         path
-        for path in (*git, *ours)
+        for path in (*run, *ours)
         if within(path, write) and path not in write and os.path.exists(path) and real(path) == path
     )
 
 
-def _environment(python: Path, temp: Path, unconfined: bool) -> dict[str, str]:
+def _environment(
+    python: Path, private: Path, toolchains: Toolchains, sandbox: Sandbox
+) -> dict[str, str]:
+    temp, venv = private / "home", python.parent.parent
     if sys.platform == "win32":
         system = {name: os.environ[name] for name in ("SYSTEMROOT", "PATH", "PATHEXT", "COMSPEC")}
         return system | dict.fromkeys(("HOME", "USERPROFILE", "TEMP", "TMP"), str(temp))
-    folders = os.get_exec_path() if unconfined else filter(os.path.isdir, _PATH)
-    return {
-        "PATH": os.pathsep.join([str(python.parent), *folders]),
-        "HOME": str(Path.home() if unconfined else temp),
+    folders = os.get_exec_path() if sandbox.unconfined else toolchains.path
+    folders = [str(python.parent), *folders, *filter(os.path.isdir, _PATH)]
+    env = {
+        "PATH": os.pathsep.join(dict.fromkeys(folders)),
+        "HOME": str(Path.home() if sandbox.unconfined else temp),
         "TMPDIR": str(temp),
         "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
-        "GIT_CONFIG_NOSYSTEM": "1",  # git stops at a file that exists but cannot be read.
+        # A cache is trusted by its source's size and second, which a quick edit may not change.
+        "PYTHONDONTWRITEBYTECODE": "1",
     }
+    for name, mark in ("VIRTUAL_ENV", "pyvenv.cfg"), ("CONDA_PREFIX", "conda-meta"):
+        env |= {name: str(venv)} if os.path.exists(venv / mark) else {}
+    if not (sandbox.network or sandbox.unconfined):  # They would retry for a minute.
+        env |= {"npm_config_fetch_retries": "0", "PIP_RETRIES": "0"}
+    if sys.platform == "darwin":  # Apple's own tools ignore TMPDIR, and add this to the usual one.
+        env["DIRHELPER_USER_DIR_SUFFIX"] = f"{private.name}/{temp.name}"
+    return env | git.variables() | toolchains.env

@@ -20,10 +20,18 @@ _BASE = """(version 1)
 (allow signal (target same-sandbox))
 (allow sysctl-read
   (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")
+  (sysctl-name-prefix "kern.sysv.sem") (sysctl-name-prefix "kern.proc.pid.")
+  (sysctl-name-prefix "kern.proc.pgrp.")
   (sysctl-name "kern.argmax" "kern.boottime" "kern.hostname" "kern.maxfilesperproc"
     "kern.maxproc" "kern.ngroups" "kern.secure_kernel" "kern.usrstack64" "kern.version"
     "sysctl.proc_cputype" "sysctl.proc_translated" "vm.loadavg"))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo")
+  (global-name "com.apple.system.opendirectoryd.membership")
+  (global-name "com.apple.bsd.dirhelper") (global-name "com.apple.PowerManagement.control"))
+(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
+(allow pseudo-tty)
+(allow file-read* file-write* file-ioctl (literal "/dev/ptmx")
+  (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
 (allow ipc-posix-sem)
 (allow ipc-posix-shm (ipc-posix-name-prefix "/psm_") (ipc-posix-name-prefix "/__KMP_"))
 (allow system-socket (socket-domain AF_UNIX))
@@ -59,6 +67,13 @@ def profile(policy: Policy) -> tuple[str, dict[str, Path]]:
     """The profile and its parameters. Paths are parameters, so none can be read as a rule."""
     parameters: dict[str, Path] = {}
     lines = [_BASE, *([_NETWORK] if policy.network else [])]
+
+    if policy.proxy_port:
+        lines.append("(allow system-socket (socket-domain AF_INET) (socket-domain AF_INET6))")
+        for port in (policy.proxy_port, *policy.ports):
+            lines.append(f'(allow network-outbound (remote ip "localhost:{port}"))')
+        for port in policy.ports:
+            lines.append(f'(allow network-bind network-inbound (local ip "localhost:{port}"))')
 
     def rule(head: str, paths: Iterable[Path], form: str = "(subpath {})") -> None:
         for path in paths:

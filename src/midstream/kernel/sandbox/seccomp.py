@@ -12,6 +12,7 @@ from midstream.kernel.sandbox.policy import Obstacle
 MACHINES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _NUMBERS = """
     add_key 248 217  bpf 321 280  chmod 90 -  chown 92 -  clone 56 220  clone3 435 435
+    listen 50 201  sendmmsg 307 269  sendmsg 46 211  sendto 44 206
     connect 42 203  fanotify_init 300 262  fchmod 91 52  fchmodat 268 53  fchmodat2 452 452
     fchown 93 55  fchownat 260 54  fcntl 72 25  fremovexattr 199 16  fsetxattr 190 7
     futimesat 261 -  inotify_add_watch 254 27  io_uring_setup 425 425  ioctl 16 29

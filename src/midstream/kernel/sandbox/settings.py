@@ -10,6 +10,8 @@ from midstream.errors import MidstreamError
 from midstream.kernel.sandbox.domains import Domain
 
 BACKENDS = ("bubblewrap", "landlock", "seatbelt")
+KINDS = ("domain", "read", "write", "package", "port")
+"""The kinds of access that can be granted in the middle of a conversation."""
 
 StrPath = str | os.PathLike[str]
 
@@ -29,6 +31,8 @@ class Sandbox:
     """Whether the workspace and the `write` grants can only be read."""
     domains: str | Sequence[str] = ()
     """Where it may connect through the host's proxy: `pypi.org`, `*.npmjs.org` or `host:8443`."""
+    ask: bool | Sequence[str] = False
+    """Whether it may ask `approve` for more, or the kinds that it may ask for, such as `domain`."""
     network: bool = False
     """Whether it may use all of the network, this machine's own ports included."""
     env: str | Sequence[str] | Mapping[str, str] = field(default=(), repr=False)
@@ -56,6 +60,7 @@ class Sandbox:
             "read": strings("read", self.read),
             "write": strings("write", self.write),
             "domains": tuple(str(Domain.parse(each)) for each in strings("domains", self.domains)),
+            "ask": self.ask if isinstance(self.ask, bool) else strings("ask", self.ask),
             "env": _variables(self.env),
             "packages": strings("packages", self.packages),
             "python": None if self.python is None else _string("python", self.python),
@@ -65,7 +70,18 @@ class Sandbox:
             object.__setattr__(self, name, value)
         self._refuse_clashes()
 
+    @property
+    def askable(self) -> tuple[str, ...]:
+        """The kinds of access that the code may ask for."""
+        if self.launcher or not self.ask:
+            return ()
+        return KINDS if self.ask is True else tuple(self.ask)
+
     def _refuse_clashes(self) -> None:
+        if unknown := set(self.askable) - set(KINDS):
+            raise MidstreamError(
+                f"The sandbox's ask takes {', '.join(KINDS)}, not {min(unknown)!r}."
+            )
         ways = [name for name in ("backend", "launcher", "unconfined") if getattr(self, name)]
         if len(ways) > 1:
             raise MidstreamError(f"The sandbox takes {ways[0]} or {ways[1]}, not both.")

@@ -51,8 +51,30 @@ class Cell:
         remember(self.filename, self.lines)
         # The folder's cached listing may be older than a module that the code has just written.
         sys.path_importer_cache.pop(environment.WORKSPACE, None)
+        if "import" in text and environment.is_loaded("reloading"):
+            from .reloading import reload_changed
 
-        tree = parse("\n" * (line - 1) + text, self.filename)
+            reload_changed(text)
+        modules = len(sys.modules)
+        try:
+            self.execute(self.parse("\n" * (line - 1) + text), line, namespace)
+        finally:
+            if len(sys.modules) != modules:
+                from .reloading import note_new_modules
+
+                note_new_modules(environment.WORKSPACE)
+
+    def parse(self, text: str) -> ast.Module:
+        try:
+            return parse(text, self.filename)
+        except SyntaxError:
+            from .notebook import translate
+
+            if (plain := translate(text)) == text:
+                raise
+        return parse(plain, self.filename)
+
+    def execute(self, tree: ast.Module, line: int, namespace: dict[str, Any]) -> None:
         last = tree.body[-1] if tree.body else None
         if not isinstance(last, ast.Expr):
             evaluate(self.compile(tree, "exec"), namespace)
@@ -77,7 +99,7 @@ class Cell:
     def show(self) -> None:
         value, self.value = self.value, None
         if value is not None:
-            print(repr(value), file=sys.__stdout__)
+            environment.display(value)
         environment.show_figures()
 
 

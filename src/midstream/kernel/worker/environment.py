@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 WORKSPACE = os.getcwd()
 PANDAS_OPTIONS = ("display.max_columns", 40, "display.width", 200)
 """To fit a terminal that is not there, it would hide most columns."""
+send_image: Callable[[str, str | None], None]
 
 
 class NoInput(io.TextIOBase):
@@ -50,6 +51,9 @@ class AfterImport:
 
 
 def prepare(show_image: Callable[[str, str | None], None]) -> None:
+    global send_image
+    send_image = show_image
+
     def adapt_asyncio() -> None:
         from .awaiting import install
 
@@ -60,6 +64,9 @@ def prepare(show_image: Callable[[str, str | None], None]) -> None:
 
         install(show_image, WORKSPACE)
 
+    def adapt_pillow() -> None:
+        sys.modules["PIL.Image"].Image.show = lambda image, *_, **__: display(image)
+
     def adapt_pandas() -> None:
         sys.modules["pandas"].set_option(*PANDAS_OPTIONS)
 
@@ -68,6 +75,7 @@ def prepare(show_image: Callable[[str, str | None], None]) -> None:
         AfterImport("asyncio", lambda: None if is_loaded("awaiting") else adapt_asyncio()),
         AfterImport("matplotlib.pyplot", adapt_pyplot),
         AfterImport("pandas", adapt_pandas),
+        AfterImport("PIL.Image", adapt_pillow),
     ]
     # Workspace modules come after the standard library, which we need, and before packages.
     library = sys.path.index(os.path.dirname(os.__file__))
@@ -101,7 +109,25 @@ def is_loaded(name: str) -> bool:
 
 
 def show_figures() -> None:
-    if is_loaded("figures"):
-        from .figures import show
+    if is_loaded("figures") and "matplotlib.pyplot" in sys.modules:
+        figures().show()
 
-        show()
+
+def figures() -> Any:
+    from . import figures
+
+    if not hasattr(figures, "send"):
+        figures.send, figures.workspace = send_image, WORKSPACE
+    return figures
+
+
+def display(*values: object, **_: object) -> None:
+    """Show each value: an image or a figure as a picture, and anything else as text."""
+    for value in values:
+        kinds = {(kind.__module__, kind.__name__) for kind in type(value).__mro__}
+        if ("PIL.Image", "Image") in kinds:
+            figures().show_picture(value)
+        elif ("matplotlib.figure", "Figure") in kinds:
+            figures().show_one(value)
+        else:
+            print(repr(value), file=sys.__stdout__)

@@ -50,7 +50,8 @@ def show() -> None:
 
 def show_one(figure: Any) -> None:
     # Closed first, so that one that cannot be drawn does not fail every later block too.
-    sys.modules["matplotlib.pyplot"].close(figure)
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close(figure)
     if not (figure.axes or figure.images or figure.texts):
         return
     image = io.BytesIO()
@@ -60,6 +61,13 @@ def show_one(figure: Any) -> None:
     if path is None or path.startswith(os.pardir + os.sep) or not path.isprintable():
         path = write(image.getvalue())
     send(base64.b64encode(image.getvalue()).decode(), path)
+
+
+def show_picture(picture: Any) -> None:
+    small = picture.convert(picture.mode if picture.mode in ("RGB", "L") else "RGBA")
+    small.thumbnail((MAX_PIXELS, MAX_PIXELS))
+    small.save(image := io.BytesIO(), "PNG")
+    send(base64.b64encode(image.getvalue()).decode(), None)
 
 
 def write(data: bytes) -> str | None:

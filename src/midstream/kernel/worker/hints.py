@@ -104,6 +104,9 @@ def usage(error: BaseException, said: str) -> str:
             target, label = member(owner, function.attr), f"{name_of(owner)}.{function.attr}"
     if binding_of(target):
         return tool_usage(target)
+    if "object is not callable" in said:
+        hidden = type(function) is ast.Name and callable(frame.f_builtins.get(function.id))
+        return f"Your variable {label} hides the function. Run `del {label}`." if hidden else ""
     # Everyone knows Python's own functions, and what they refuse is mostly a value.
     is_common = type(function) is ast.Name and target is vars(builtins).get(function.id)
     if target is None or not is_known(target) or (is_common and "keyword argument" not in said):

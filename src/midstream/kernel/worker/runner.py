@@ -82,6 +82,7 @@ class Runner:
         """Whether the main thread is in the model's code. Ours must not stop halfway."""
         self.stashed: dict[int, str] = {}
         self.builtins: dict[str, Any] = {**vars(builtins), "_output": self.stashed}
+        self.builtins.setdefault("display", environment.display)
         self.set_up()
 
     def set_up(self) -> None:
@@ -231,6 +232,7 @@ class Runner:
             self.builtins.pop(name, None)
             if hasattr(builtins, name):
                 self.builtins[name] = getattr(builtins, name)
+            self.builtins.setdefault("display", environment.display)
         self.builtins.update(block.tools if block else {})
         self.block = block
 

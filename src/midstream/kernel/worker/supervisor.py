@@ -17,6 +17,8 @@ from .output import Throttle
 from .pipes import CHUNK, Pipe, lines, write_all
 
 PR_SET_CHILD_SUBREAPER = 36
+network = sys.modules.get(f"{__package__}.network")
+"""The bootstrap loads it if the sandbox has a proxy."""
 
 
 class Supervisor:
@@ -45,6 +47,8 @@ class Supervisor:
         self.fork_worker()
         self.tell(type="ready", adopts=adopt_orphans())
         sources = [0, self.frames.reader, self.output.reader, self.signals.reader]
+        if network:
+            sources.append(network.control.fileno())
         while True:
             sinks = [self.commands.writer] if self.to_worker else []
             ready = select.select(sources, sinks, [], self.throttle.delay())[0]
@@ -54,6 +58,8 @@ class Supervisor:
                 self.relay(os.read(self.frames.reader, CHUNK))
             if self.signals.reader in ready:
                 self.reap()
+            if network and network.control.fileno() in ready and not network.answer():
+                sources.remove(network.control.fileno())
             if 0 in ready:
                 for line in lines(self.from_host, os.read(0, CHUNK) or sys.exit()):
                     self.handle_command(line)
@@ -136,6 +142,8 @@ class Supervisor:
                 os.close(pipe.writer)
             for end in (self.commands.writer, self.frames.reader, self.wake.writer):
                 os.close(end)
+            if network:
+                network.control.close()
             from .channel import Channel
             from .runner import Runner
 

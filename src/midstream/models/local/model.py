@@ -1,6 +1,7 @@
 """The event loop's side of a local model. All slow work goes to one thread."""
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from midstream.messages import Usage
 from midstream.models.calls import Calls
 from midstream.models.images import without_images
 from midstream.models.leaks import Leaks
-from midstream.models.options import Options, require_flag
+from midstream.models.options import Options, require_flag, size_by_name
 from midstream.models.protocol import Delta, ModelError, Request, Truncated
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class LocalModel:
         self._engine: Engine | None = None
         self._told_blind = False
         self.name = f"local:{source}"
+        self.size = self._options.size or size_by_name(os.path.basename(source), "small")
         self.starts_in_think = self._options.starts_in_think
         self.context_tokens = self._options.context_tokens
         """Unless it was given, it is known once the model is loaded."""

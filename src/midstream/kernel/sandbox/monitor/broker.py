@@ -23,6 +23,9 @@ RECEIVE, SEND, STILL_WAITING = 0xC0502100, 0xC0182101, 0x40082102
 LET_THROUGH = 1
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x1000
 PATH_MAX, XATTR_SIZE_MAX, SOCKADDR_MAX = 4096, 65_536, 128
+LOOPBACK = bytes([127, 0, 0, 1])
+OWN_PORTS: set[int] = set()
+"""Those that the code has listened on."""
 
 # The calls that act on a process, each with the position of the argument that names it.
 ABOUT_PROCESSES = {
@@ -77,7 +80,7 @@ class PendingCall:
     def __init__(self, plan: LaunchPlan, listener: int, notice: bytes) -> None:
         self._id, self._thread, _, number, _, _, *words = struct.unpack("QIIiIQ6Q", notice)
         self.name, self._words = plan.calls[number], words
-        self._listener, self._writable = listener, plan.writable
+        self._listener, self._writable, self._plan = listener, plan.writable, plan
         self._opened = ExitStack()
 
     def answer(self) -> None:
@@ -86,6 +89,8 @@ class PendingCall:
             with self._opened:
                 if self.name == "connect":
                     self._connect(*self._words[:3])
+                elif self.name == "listen":
+                    self._begin_listening(*self._words[:2])
                 elif self.name in ABOUT_PROCESSES:
                     self._check_process()
                     flags = LET_THROUGH  # Safe here: it is judged on registers alone.
@@ -138,11 +143,41 @@ class PendingCall:
             if not (path := address[2:].partition(b"\0")[0]):  # An abstract name.
                 raise _refusal()
             address = address[:2] + self._writable_path(self._open(AT_FDCWD, path, 0)) + b"\0"
+        elif self._plan.proxy_port:
+            is_ipv4 = int.from_bytes(address[:2], sys.byteorder) == _socket.AF_INET
+            port = int.from_bytes(address[2:4], "big")
+            if not (
+                is_ipv4 and address[4:8] == LOOPBACK and port in (self._plan.proxy_port, *OWN_PORTS)
+            ):
+                raise _refusal(errno.ENETUNREACH)
+        linux.call("connect", self._socket(descriptor), address, len(address))
+
+    def _begin_listening(self, descriptor: int, backlog: int) -> None:
+        """A TCP server needs a grant of its port, and then hears only this machine."""
+        socket = _socket.socket(fileno=os.dup(self._socket(descriptor)))
+        self._opened.callback(socket.close)
+        if socket.family == _socket.AF_UNIX:
+            linux.call("listen", socket.fileno(), _int(backlog))
+            return
+        port = socket.getsockname()[1]
+        with open(f"{self._plan.private}/network/ports") as granted:
+            if str(port) not in granted.read().split():
+                raise _refusal()
+        if (
+            socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_BINDTODEVICE, 16).rstrip(b"\0")
+            != b"lo"
+        ):
+            socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_BINDTODEVICE, b"lo")
+        linux.call("listen", socket.fileno(), _int(backlog))
+        OWN_PORTS.add(port)
+
+    def _socket(self, descriptor: int) -> int:
+        """Our own descriptor of the caller's socket."""
         with open(f"/proc/{self._thread}/status", "rb") as status:
             pid = int(status.read().partition(b"\nTgid:")[2].partition(b"\n")[0])
         socket = self._keep(linux.copy_descriptor(pid, _int(descriptor)))
         self._confirm_caller()
-        linux.call("connect", socket, address, len(address))
+        return socket
 
     def _file(self, folder: int, pointer: int | None = None, flags: int = 0) -> bytes:
         """A path of ours to the very file that the caller named, if it may change that file."""

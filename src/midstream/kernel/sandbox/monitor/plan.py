@@ -31,6 +31,8 @@ class LaunchPlan:
     """With `seccomp`: the name of each system call."""
     writable: list[str]
     """With `seccomp`: where the answer is yes."""
+    proxy_port: int = 0
+    """With `seccomp`: if set, the code may connect only to this port, and to its own."""
 
     def bubblewrap_files(self) -> tuple[int, int]:
         """Options go by descriptor, so that no granted value shows in `ps`."""

@@ -9,6 +9,7 @@ import signal
 import subprocess
 from typing import TYPE_CHECKING, Any
 
+from ..supervisor import descendants, send_signal
 from .child import Child, Interrupts, failed
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ BASH = {
     "commands": 250,
     "reports": 251,
     "state": "builtin shopt -p; builtin declare -f; builtin declare -p; builtin alias -p;"
-    " builtin set +o",
+    " builtin export -p; builtin set +o",  # Bash 3.2 leaves exports out of `declare -p`.
 }
 SH = {"commands": 7, "reports": 8, "state": "set; export -p; set +o"}
 REPORT = re.compile(rb"\0<([^\0]+)\0([^\0]*)\0>")
@@ -45,6 +46,10 @@ SHELLS_OWN = re.compile(
     re.MULTILINE,
 )
 """Variables that stop working if they are assigned."""
+FINDS_NOTHING = r"(?:[ez]?grep|rg|diff|cmp|test|\[\[?|pgrep|which|git (?:diff|grep))(?:\s|$)"
+"""For these, status 1 is an answer and no failure."""
+LAST_COMMAND = re.compile(rb'^(?:declare -- )?_ms_last=\$?["\']?(?:\w+=\S* )*(.*)', re.MULTILINE)
+NOTE_COMMANDS = "trap '[[ $BASH_COMMAND == *_ms_* ]] || _ms_last=$BASH_COMMAND' DEBUG; "
 RESUME = b'\n_ms_old=${OLDPWD-}; command cd -- "$PWD" || :; OLDPWD=$_ms_old'
 
 
@@ -56,12 +61,27 @@ class Shell:
         """Code that gives a new shell the last one's folder, variables, functions and options."""
         self.statuses = ["0"]
         """The last statement's, and then those of its pipeline's commands."""
+        self.setup = ""
+        """What runs before the next statement."""
+        self.background: set[int] = set()
+        """The jobs that were running before this statement."""
+
+    def begin_block(self) -> None:
+        """Strict mode is meant for one script, so it ends with its block."""
+        if re.search(rb"^set -o (errexit|nounset|pipefail)$", self.state, re.MULTILINE):
+            self.setup += "set +eu; " + "set +o pipefail; " * self.bash
+
+    def found_nothing(self) -> bool:
+        """Whether the last statement's status 1 came from a search, a comparison or a test."""
+        last = LAST_COMMAND.search(self.state)
+        return bool(last and re.match(FINDS_NOTHING.encode(), last[1]))
 
     def run(self, text: str, line: int, interrupts: Interrupts) -> tuple[int | None, str]:
         """Returns the statement's status and, if the shell ended, what became of its state."""
         child = self.child if self.child and not self.child.ended else self.start(interrupts)
         if interrupts.at:
             return 130, ""
+        self.background = descendants(child.process.pid)
         label = self.ask(child, self.command(text, line), interrupts)
         if label.isdigit():
             return int(label), ""
@@ -70,6 +90,8 @@ class Shell:
         when = "" if label else " as they were before this statement"
         lost = "traps, open files and list of jobs" if self.bash else "functions, traps or jobs"
         stopped = " Its background jobs were killed too." if interrupts.overdue else ""
+        if any(send_signal(pid, 0) for pid in self.background):
+            stopped = " Its background jobs still run."
         return None, f"A new shell has its {kept}{when}, but not its {lost}.{stopped}"
 
     def start(self, interrupts: Interrupts) -> Child:
@@ -108,11 +130,14 @@ class Shell:
         if self.bash and "|" in last and last[-1] not in "\\|&" and "<<" not in text:
             text += '\n{ _ms_piped $? "${PIPESTATUS[@]}" && :; } 2>/dev/null'
         trace = "set -x; " if re.search(rb"^set -o xtrace$", self.state, re.MULTILINE) else ""
+        watched = self.bash and not trace and re.search(rf"(?:^|[\s(]){FINDS_NOTHING}", text)
+        setup, self.setup = self.setup, "trap - DEBUG; unset _ms_last; " if watched else ""
+        trace += NOTE_COMMANDS if watched else ""
         code = (trace + "\n" * (line - 1) + text).replace("\0", "").encode(errors="replace")
         own, *pipe = self.statuses
         before = " | ".join(f"_ms_return {status}" for status in pipe or [own])
         before += " || :; " if own == "0" else " && :; "  # So that `set -e` ignores it.
-        return b"unset _ms_code; " + before.encode() + self.evaluation(code) + b"\n"
+        return f"unset _ms_code; {setup}{before}".encode() + self.evaluation(code) + b"\n"
 
     def evaluation(self, code: bytes) -> bytes:
         quoted = code.replace(b"'", b"'\\''").replace(b"\n", b"'\"$_ms_nl\"'")
@@ -139,10 +164,19 @@ class Shell:
             if ended:
                 return label and "exit"
             if interrupts.overdue:
-                child.kill()
+                self.signal_foreground(child, signal.SIGKILL)
+                child.process.wait()
             elif interrupts.at and command and not signalled:
-                child.signal(signal.SIGINT)
+                self.signal_foreground(child, signal.SIGINT)
                 signalled = True
+
+    def signal_foreground(self, child: Child, number: int) -> None:
+        """A shell without a terminal keeps all of its jobs in one process group."""
+        spared = self.background.union(*map(descendants, self.background))
+        if not spared:
+            child.signal(number)
+        for pid in (child.process.pid, *descendants(child.process.pid) - spared) if spared else ():
+            send_signal(pid, number)
 
 
 SHELL = Shell()
@@ -154,6 +188,7 @@ class ShellBlock:
     def __init__(self, runner: Runner, block: OpenBlock) -> None:
         self.runner = runner
         self.exited = False
+        SHELL.begin_block()
 
     def run(self, text: str, line: int) -> dict[str, Any]:
         if self.exited:
@@ -165,7 +200,9 @@ class ShellBlock:
                 return failed(f"No shell starts in the sandbox ({error}). Install bash.")
         if interrupts.at:
             return failed("", recovery)
-        if status:
+        if status == 1 and SHELL.found_nothing():
+            os.write(1, f"[line {line} ended with exit status 1]\n".encode())
+        elif status:
             return failed(f"The command on line {line} ended with exit status {status}.")
         assert SHELL.child
         self.exited = status is None
