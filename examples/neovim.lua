@@ -119,8 +119,22 @@ local function receive(message)
   end
 end
 
-local function prompt(text)
-  request("session/prompt", { sessionId = session, prompt = { { type = "text", text = text } } }, function() end)
+local function prompt(blocks)
+  request("session/prompt", { sessionId = session, prompt = blocks }, function() end)
+end
+
+-- The current file: a link to it, or its selected lines or unsaved text as they are in the buffer.
+local function current_file()
+  if vim.bo.buftype ~= "" or vim.api.nvim_buf_get_name(0) == "" then return nil end
+  local uri, first, last = vim.uri_from_bufnr(0), 1, "$"
+  if vim.fn.mode():find("^[vV\22]") then
+    first, last = math.min(vim.fn.line("v"), vim.fn.line(".")), math.max(vim.fn.line("v"), vim.fn.line("."))
+    uri = uri .. "#L" .. first .. "-" .. last
+    vim.cmd("normal! \27")
+  elseif not vim.bo.modified then
+    return { type = "resource_link", uri = uri, name = vim.fn.expand("%:t") }
+  end
+  return { type = "resource", resource = { uri = uri, text = table.concat(vim.fn.getline(first, last), "\n") } }
 end
 
 local function start()
@@ -162,19 +176,23 @@ local function open_window()
   end
 end
 
-local function ask(label)
+local function ask(label, file)
   vim.ui.input({ prompt = label }, function(text)
     if not (text and text:find("%S")) then return end
     open_window()
     note("> ", text)
     if not job then start() end
-    if session then prompt(text) else table.insert(queued, text) end
+    local blocks = { { type = "text", text = text } }
+    if file and not text:find("^/%a+") then
+      vim.list_extend(blocks, { { type = "text", text = "\n\nOpen in my editor: " }, file })
+    end
+    if session then prompt(blocks) else table.insert(queued, blocks) end
   end)
 end
 
--- Asks for a task.
+-- Asks for a task, and sends it with the current file or, in visual mode, the selected lines.
 function M.ask()
-  ask("Midstream: ")
+  ask("Midstream: ", current_file())
 end
 
 -- Stops the model and its running statement at once, then asks for the correction.

@@ -8,6 +8,7 @@ import pytest
 from textual import events
 
 from midstream import Agent, tool
+from midstream.apps.setup import Setup
 from midstream.apps.terminal.app import ChatApp
 from midstream.apps.terminal.session import RETRY, Session
 from midstream.messages import Image, Usage
@@ -58,7 +59,7 @@ class Person:
 
 @asynccontextmanager
 async def chatting(workspace, model, *, resume=False, size=(100, 50), **options):
-    app = ChatApp(Session(Agent(model, workspace=workspace, **options), None), resume)
+    app = ChatApp(Session(Setup(Agent(model, workspace=workspace, **options), resume)))
     async with app.run_test(size=size) as pilot:
         person = Person(pilot)
         await person.sees("/help")

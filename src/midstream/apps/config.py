@@ -1,4 +1,4 @@
-"""Reads `--config FILE.toml`: a key for each flag, and a table for each role."""
+"""Reads the user's config file and `--config`: a key for each flag, a table for each role."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_type_hints
 
 from midstream.apps.settings import Settings
+from midstream.apps.stdio import warn
 from midstream.envs import kinds
 from midstream.errors import MidstreamError
 from midstream.kernel import jupyter
@@ -18,7 +19,8 @@ from midstream.search.docs import source
 
 T = TypeVar("T", "Role", Settings)
 
-_SLIPS = {
+_PER_RUN = ("workspace", "resume", "continue_")
+_TYPING_MISTAKES = {
     r"[^\S \t]": "Type its no-break space again, as a plain one.",
     "[“”‘’]": "Type its curly quotes again, as straight ones.",
     r"\\": "Write a path with backslashes in 'single quotes'.",
@@ -28,6 +30,8 @@ _SLIPS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Role:
+    """The keys of one `[roles.NAME]` table."""
+
     description: str = ""
     instructions: str = ""
     model: str | None = None
@@ -50,10 +54,39 @@ class Role:
 
 
 def with_config(flags: Settings) -> tuple[Settings, dict[str, Role]]:
-    """The flags over the file that they name. A flag's list adds to the file's."""
+    """The flags, over the file that they name, over the user's own file. Lists add up."""
+    settings, roles = given_settings(flags)
+    path = user_config_path()
+    if not os.path.lexists(path):
+        return settings, roles
+    if path.resolve().is_relative_to((settings.workspace or Path()).expanduser().resolve()):
+        warn(f"{path} was not read: it is in the workspace, where the model can change it.")
+        return settings, roles
+    usual, usual_roles = _load(path)
+    if refused := [name for name in _PER_RUN if getattr(usual, name) is not None]:
+        raise MidstreamError(f"{path}: {refused[0].rstrip('_')} is for one run. Pass it as a flag.")
+    named = settings.model or os.environ.get("MIDSTREAM_MODEL", "").strip()
+    if named and usual.model and named != usual.model:
+        # These go with the file's model. Another provider's key must not go to its address.
+        usual = replace(usual, model=None, base_url=None, setting=None, protocol=None)
+    return _merged(usual, settings), usual_roles | roles
+
+
+def given_settings(flags: Settings) -> tuple[Settings, dict[str, Role]]:
+    """What was asked for this run: the flags, over the file that `--config` names."""
     if flags.config is None:
         return flags, {}
-    path = flags.config
+    settings, roles = _load(flags.config)
+    return _merged(settings, flags), roles
+
+
+def user_config_path() -> Path:
+    from platformdirs import user_config_path as folder
+
+    return folder("midstream", appauthor=False) / "config.toml"
+
+
+def _load(path: Path) -> tuple[Settings, dict[str, Role]]:
     table = _read(path)
     declared = table.pop(next((key for key in table if key.lower() == "roles"), ""), {})
     if not isinstance(declared, dict) or not all(isinstance(t, dict) for t in declared.values()):
@@ -64,13 +97,16 @@ def with_config(flags: Settings) -> tuple[Settings, dict[str, Role]]:
         name: replace(r, kernel=jupyter.anchored(r.kernel, folder), docs=_docs_from(r.docs, folder))
         for name, r in roles.items()
     }
-    settings = anchored(_build(Settings, table, path, ""), folder)
-    said = {}
+    return anchored(_build(Settings, table, path, ""), folder), roles
+
+
+def _merged(under: Settings, over: Settings) -> Settings:
+    given = {}
     for field in fields(Settings):
-        if (value := getattr(flags, field.name)) is not None:
-            earlier = getattr(settings, field.name)
-            said[field.name] = earlier + value if isinstance(earlier, list) else value
-    return replace(settings, **said), roles
+        if (value := getattr(over, field.name)) is not None:
+            earlier = getattr(under, field.name)
+            given[field.name] = earlier + value if isinstance(earlier, list) else value
+    return replace(under, **given)
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -87,8 +123,8 @@ def _read(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         at = re.search(r"\(at line (\d+)", str(error))
         line = text.split("\n")[int(at[1]) - 1 if at else -1]
-        mends = [mend for slip, mend in _SLIPS.items() if re.search(slip, line)]
-        raise MidstreamError(" ".join([f"{path} is not valid TOML: {error}.", *mends])) from None
+        fixes = [fix for found, fix in _TYPING_MISTAKES.items() if re.search(found, line)]
+        raise MidstreamError(" ".join([f"{path} is not valid TOML: {error}.", *fixes])) from None
 
 
 def _build(kind: type[T], table: dict[str, Any], path: Path, prefix: str) -> T:

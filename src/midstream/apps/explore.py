@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from midstream.apps.config import with_config
-from midstream.apps.one_task import ask_at_the_terminal
+from midstream.apps.one_task import terminal_approver
 from midstream.apps.printable import printable
 from midstream.apps.settings import Settings
 from midstream.apps.setup import agent_of, env_of, say_if_default_model
@@ -41,7 +41,7 @@ def run_exploration(flags: Settings, *, as_json: bool, quiet: bool, **plan: Any)
         make(),
         settings.skills,
         target=" ".join([settings.env or "", *sorted(settings.env_option or ())]),
-        approve=ask_at_the_terminal if asks else None,
+        approve=terminal_approver() if asks else None,
         progress=progress,
         **{name: getattr(agent, name) for name in _AGENT_OPTIONS},
         **plan,

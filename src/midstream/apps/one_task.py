@@ -6,32 +6,50 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout, suppress
+from functools import partial
 from typing import TextIO
 
+from midstream.apps import approvals
+from midstream.apps.commands import opening_notes
 from midstream.apps.printable import printable
 from midstream.apps.settings import Settings
 from midstream.apps.setup import Setup, set_up
-from midstream.apps.stdio import INTERRUPTED, warn
+from midstream.apps.stdio import INTERRUPTED, has_input, warn
 from midstream.apps.wording import answer_text, event_json
 from midstream.errors import MidstreamError
 from midstream.events import ApprovalRequested, Event, Notice
 from midstream.runtime.result import Result
-from midstream.tools.approval import Approve
+from midstream.tools.approval import Allow, Approve
+
+_MOST_INPUT_BYTES = 10_000_000
+_INPUT_UNREAD = 'Standard input has text, which was not read. To attach it: midstream run "TASK" -'
 
 
 def do_task(
-    task: str, settings: Settings, *, as_events: bool, quiet: bool, learn: bool = False
+    task: str,
+    settings: Settings,
+    *,
+    as_events: bool = False,
+    quiet: bool = False,
+    learn: bool = False,
+    attach_stdin: bool = False,
 ) -> int:
     """Returns the exit status."""
+    leaves_stdin = task != "-" and not attach_stdin
     if task == "-":
-        task = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+        task = _read_stdin()
+    elif attach_stdin and (piped := _read_stdin().rstrip()):
+        task = f'{task}\n\n<file path="standard input">\n{piped}\n</file>'
     setup, stdout = set_up(settings, writes_skills=learn), sys.stdout
+    setup = setup.for_conversation(setup.resume)
     if learn and not (setup.agent.skills and setup.agent.log):
         raise MidstreamError("--learn needs the log, and --skills DIR to keep a workflow in.")
+    if warned := leaves_stdin and has_input():
+        warn(_INPUT_UNREAD)
     with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))  # what a tool prints is not the answer
+        stack.enter_context(redirect_stdout(sys.stderr))  # What a tool prints is not the answer.
         show: Callable[[Event], None]
-        approve: Callable[[ApprovalRequested], bool | str] = ask_at_the_terminal
+        approve = terminal_approver()
         if as_events:
             show = _json_printer(stdout)
         elif quiet:
@@ -43,7 +61,10 @@ def do_task(
             show, approve = progress.show, progress.paused()(approve)
         for note in setup.notes:
             show(Notice(note))
-        result = asyncio.run(_converse(setup, task, show, approve if sys.stdin.isatty() else None))
+        work = _converse(setup, task, show, approve if sys.stdin.isatty() else None, not as_events)
+        result = asyncio.run(work)
+    if leaves_stdin and not warned and has_input():  # The program before the pipe was slow.
+        warn(_INPUT_UNREAD)
     if result.status != "answered":
         warn(result.detail)
     if not as_events and (result.status == "answered" or result.answer):
@@ -52,6 +73,12 @@ def do_task(
     if learn and result.status == "answered":
         _learn(setup, result)
     return {"answered": 0, "cut": INTERRUPTED}.get(result.status, 1)
+
+
+def _read_stdin() -> str:
+    if len(data := sys.stdin.buffer.read(_MOST_INPUT_BYTES + 1)) > _MOST_INPUT_BYTES:
+        raise MidstreamError("Standard input is over 10 MB. Save it in the workspace, and name it.")
+    return data.decode("utf-8-sig", errors="replace")
 
 
 def _learn(setup: Setup, result: Result) -> None:
@@ -69,15 +96,17 @@ def _learn(setup: Setup, result: Result) -> None:
 
 
 async def _converse(
-    setup: Setup, task: str, show: Callable[[Event], None], approve: Approve | None
+    setup: Setup, task: str, show: Callable[[Event], None], approve: Approve | None, greets: bool
 ) -> Result:
     async with setup.agent.conversation(
         resume=setup.resume, approve=approve, on_event=show
     ) as chat:
+        for note in opening_notes(chat, "Flags give that again.") if greets else ():
+            show(Notice(note))
         loop = asyncio.get_running_loop()
 
         def cut(number: int) -> None:
-            loop.remove_signal_handler(number)  # a second signal is not so patient
+            loop.remove_signal_handler(number)  # A second signal ends the process.
             chat.cut()
 
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -98,11 +127,23 @@ def _print_warnings(event: Event) -> None:
         warn(event.text)
 
 
-def ask_at_the_terminal(request: ApprovalRequested) -> bool | str:
+def terminal_approver() -> Callable[[ApprovalRequested], bool | str | Allow]:
+    return partial(_ask_at_the_terminal, approvals.Approvals())
+
+
+def _ask_at_the_terminal(
+    remembered: approvals.Approvals, request: ApprovalRequested
+) -> bool | str | Allow:
+    if request.tool in remembered.tools:
+        return True
+    labels, keys = approvals.choices(request), approvals.KEYS
+    offered = ", ".join(f"[{key}] {labels[each]}" for key, each in keys.items() if each in labels)
     arguments = json.dumps(request.arguments, indent=2, ensure_ascii=False)
-    question = f"Allow {request.tool} with {arguments}?\n[y]es, [n]o, or a note for the model: "
+    question = f"{approvals.question(request)} {arguments}\n{offered}, or a note for the model: "
     print(printable(question), end="", file=sys.stderr, flush=True)
     # Unbuffered, so that a question left open by a cut holds no lock at exit.
-    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as keys:
-        answer = keys.readline().decode(errors="replace").strip()
-    return {"y": True, "yes": True, "n": False, "no": False, "": False}.get(answer.lower(), answer)
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as typed:
+        answer = typed.readline().decode(errors="replace").strip()
+    words: dict[str, approvals.Choice] = {**keys, "yes": "once", "": "no"}
+    words |= {choice: choice for choice in keys.values()}
+    return remembered.answer(request, words[answer.lower()]) if answer.lower() in words else answer

@@ -1,6 +1,7 @@
 """Prints what the log holds."""
 
 import json
+import os
 import sys
 from contextlib import closing
 from dataclasses import asdict
@@ -12,6 +13,7 @@ from midstream.apps.wording import answer_text, usage_text
 from midstream.errors import MidstreamError
 from midstream.events import TaskEnded, TaskMarked, TaskStarted
 from midstream.store import export
+from midstream.store.files import write_file
 from midstream.store.log import Log
 
 _EXPORTS = {
@@ -73,6 +75,21 @@ def mark_conversation(id: str, verdict: str) -> None:
             raise MidstreamError(f"No model has had a task in conversation {journal.id}.")
         journal.record(TaskMarked(verdict == "good"))
     print(printable(f"Marked {verdict}: {' '.join(tasks[-1].split())[:100]}"))
+
+
+def export_into(workspace: Path, name: str, id: str) -> Path:
+    """The model's code can plant a link in the workspace, so none is followed there."""
+    path = workspace / Path(name).expanduser()
+    if path.suffix.lower() not in (*_SUFFIXES, ".jsonl"):
+        raise MidstreamError("End the file's name in .md, .ipynb, .py or .jsonl.")
+    if os.path.lexists(path):
+        raise MidstreamError(f"{path} exists. Give another name.")
+    if path.is_relative_to(workspace):
+        text = _EXPORTS[_SUFFIXES.get(path.suffix.lower(), "jsonl")](Log().events(id))
+        write_file(workspace, str(path.relative_to(workspace)), text.encode())
+    else:
+        export_conversation(id, None, path)
+    return path
 
 
 def export_conversation(id: str, format: str | None, output: Path | None) -> None:

@@ -20,7 +20,7 @@ def _flag(about: str, metavar: str | None = None, *names: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """`None` means that it was not said."""
+    """The value of each shared flag. `None` means that it was not given."""
 
     model: Annotated[
         str | None,
@@ -39,6 +39,9 @@ class Settings:
         Literal["fence", "native"] | None, _flag("Code in Markdown, or the provider's tool calls.")
     ] = None
     instructions: Annotated[str | None, _flag("Added to the system prompt.", "TEXT")] = None
+    agents_md: Annotated[
+        bool | None, _flag("With --no-agents-md, load no AGENTS.md or CLAUDE.md.")
+    ] = None
     workspace: Annotated[
         Path | None,
         _flag("The folder that code may change. Default: this one.", "DIR", "--workspace", "-w"),
@@ -95,8 +98,16 @@ class Settings:
     allow_read: Annotated[list[Path] | None, _flag("Let code read this too.", "PATH")] = None
     allow_write: Annotated[list[Path] | None, _flag("Let code change this too.", "PATH")] = None
     allow_env: Annotated[list[str] | None, _flag("Give code a variable.", "NAME[=VALUE]")] = None
+    allow_domain: Annotated[
+        list[str] | None,
+        _flag("Let code reach this site, such as pypi.org or *.npmjs.org.", "NAME"),
+    ] = None
     allow_network: Annotated[
-        bool | None, _flag("Let code use the network.", None, "--allow-network")
+        bool | None, _flag("Let code use the whole network.", None, "--allow-network")
+    ] = None
+    read_only: Annotated[
+        bool | None,
+        _flag("Let nothing change the workspace. Tools with effects ask.", None, "--read-only"),
     ] = None
     sandbox: Annotated[
         str | None,
@@ -113,13 +124,16 @@ class Settings:
         float | None, _flag(f"For one statement. Default: {_DEFAULTS.timeout}.", "SECONDS")
     ] = None
     max_steps: Annotated[
-        int | None, _flag(f"Replies in a task. Default: {_DEFAULTS.steps}.", "N")
+        int | None, _flag(f"Replies in a task. Default: {_DEFAULTS.steps}; none in a chat.", "N")
     ] = None
     max_seconds: Annotated[float | None, _flag("Time for a task.", "SECONDS")] = None
     max_tokens: Annotated[int | None, _flag("Input and output tokens for a task.", "N")] = None
     max_cost: Annotated[float | None, _flag("Cost of a task.", "DOLLARS")] = None
     max_reply_tokens: Annotated[int | None, _flag("Tokens in one reply.", "N")] = None
     max_context_tokens: Annotated[int | None, _flag("Summarise to stay within this.", "N")] = None
+    max_output_chars: Annotated[
+        int | None, _flag("Output that the model sees in a step. Default: by its context.", "N")
+    ] = None
     max_listed_tools: Annotated[
         int | None,
         _flag(f"More tools are found by search. Default: {_DEFAULTS.listed_tools}.", "N"),

@@ -3,23 +3,28 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from midstream.agent import Agent
-from midstream.apps.config import Role, nearest, with_config
+from midstream.apps.config import Role, given_settings, nearest, with_config
+from midstream.apps.guidance import read_guidance
 from midstream.apps.settings import Settings
 from midstream.apps.stdio import warn
 from midstream.apps.tools_file import Member, load_tools
 from midstream.environment import Environment
 from midstream.envs import load_env
 from midstream.errors import MidstreamError
+from midstream.events import TaskStarted
 from midstream.kernel.sandbox import Sandbox
+from midstream.kernel.sandbox.git import repository_outside
+from midstream.kernel.sandbox.settings import strings
 from midstream.limits import Limits
 from midstream.models.default import DEFAULT_MODEL, default_name
 from midstream.models.loading import load_model
-from midstream.models.protocol import Model
+from midstream.models.protocol import Model, ModelError
 from midstream.roles import planner, policy_stack
 from midstream.store.log import Log
 
@@ -31,23 +36,98 @@ _DEFAULT_MODEL_NOTE = (
 
 @dataclass(frozen=True)
 class Setup:
+    """An agent as the command's settings describe it, and the conversation to open."""
+
     agent: Agent
-    resume: str | bool
-    model_was_named: bool
-    notes: list[str]
+    resume: str | bool = False
+    model_was_named: bool = True
+    notes: list[str] = field(default_factory=list)
     """What to tell the person before the first task."""
+    settings: Settings = field(default_factory=Settings)
+    given: Settings = field(default_factory=Settings)
+    """The settings that were asked for this run, without the user's config file."""
+
+    def for_conversation(self, resume: str | bool, workspace: Path | None = None) -> "Setup":
+        """With the folder's AGENTS.md and, for a past conversation, the model that it last used."""
+        agent, setup = self.agent, replace(self, resume=resume)
+        workspace = workspace or agent.workspace or Path.cwd()
+        text, notes = ("", []) if self.settings.agents_md is False else read_guidance(workspace)
+        instructions = f"{agent.instructions}\n\n{text}".strip() if text else agent.instructions
+        agent = agent.replace(workspace=workspace, instructions=instructions)
+        agent = agent.replace(sandbox=_at_home(agent.sandbox or Sandbox(), workspace))
+        if self.settings.max_output_chars is None:
+            agent = agent.replace(limits=replace(agent.limits, output_chars=None))
+        if resume and agent.log:
+            id = Log().latest(workspace) if resume is True else resume
+            try:
+                if model := id and self._logged_model(id):
+                    agent, setup = agent.replace(model=model), setup._with_model_named()
+                    notes.append(f"Going on with {model_name(model)}, as before.")
+            except ModelError as error:
+                notes.append(f"Going on with {model_name(agent.model)}, not as before. {error}")
+        return replace(setup, agent=agent, notes=setup.notes + notes)
+
+    def with_model(self, name: str) -> "Setup":
+        agent = self.agent.replace(model=_model(name, self.settings))
+        return replace(self._with_model_named(), agent=agent)
+
+    def _with_model_named(self) -> "Setup":
+        notes = [note for note in self.notes if note != _DEFAULT_MODEL_NOTE]
+        return replace(self, model_was_named=True, notes=notes)
+
+    def _logged_model(self, id: str) -> Model | None:
+        """`None` if the agent's own is right: it is the same, or another was asked for."""
+        started = (event for _, event in Log().events(id) if isinstance(event, TaskStarted))
+        if not (tasks := [each for each in started if each.model and not each.roles]):
+            return None
+        name, address, given = tasks[-1].model, tasks[-1].base_url, self.given
+        if name == model_name(self.agent.model):
+            if given.base_url or address in (None, "", getattr(self.agent.model, "base_url", "")):
+                return None
+            return _model(name, replace(self.settings, base_url=address))
+        if given.model:
+            return None
+        address = given.base_url or address
+        if address is None and name.startswith("openai-chat:"):  # The log is from before addresses.
+            raise ModelError(f"The log lacks the address of {name}. Give it with --base-url.")
+        return _model(name, replace(given, base_url=address or None))
 
 
-def set_up(flags: Settings, *, writes_skills: bool = False) -> Setup:
+def set_up(flags: Settings, *, writes_skills: bool = False, is_chat: bool = False) -> Setup:
+    """In a chat a person can stop the agent, so its steps have no limit unless one is set."""
     settings, roles = with_config(flags)
     if settings.resume and settings.continue_:
         raise MidstreamError("Pass --continue or --resume, not both.")
     agent = agent_of(settings, roles, writes_skills=writes_skills)
+    if is_chat and settings.max_steps is None:
+        agent = agent.replace(limits=replace(agent.limits, steps=None))
     notes: list[str] = []
     say_if_default_model(settings, notes.append)
     if agent.skills and not os.path.lexists(agent.skills):
         notes.append(f"There is no folder of skills at {agent.skills} yet. Learning will make it.")
-    return Setup(agent, settings.resume or bool(settings.continue_), _names_model(settings), notes)
+    resume = settings.resume or bool(settings.continue_)
+    return Setup(agent, resume, _names_model(settings), notes, settings, given_settings(flags)[0])
+
+
+def _at_home(sandbox: Sandbox, workspace: Path) -> Sandbox:
+    """A person's own command also gets their repository and active environment, and may ask."""
+    if sandbox.launcher:
+        return sandbox
+    read, write = repository_outside(workspace)
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    if os.path.lexists(workspace / ".venv") or not os.path.exists(f"{active}/bin/python"):
+        active = None
+    return replace(
+        sandbox,
+        read=[*strings("read", sandbox.read), *(each for each in read if each != workspace)],
+        write=[*strings("write", sandbox.write), *write],
+        python=sandbox.python or active,
+        ask=True,
+    )
+
+
+def model_name(model: Model | None) -> str:
+    return str(getattr(model, "name", type(model).__name__))
 
 
 def say_if_default_model(settings: Settings, say: Callable[[str], object]) -> None:
@@ -148,6 +228,8 @@ def sandbox_of(settings: Settings) -> Sandbox:
         read=settings.allow_read or (),
         write=settings.allow_write or (),
         network=bool(settings.allow_network),
+        domains=settings.allow_domain or (),
+        read_only=bool(settings.read_only),
         env=settings.allow_env or (),
         python=settings.python,
         packages=settings.with_ or (),
@@ -160,9 +242,9 @@ def sandbox_of(settings: Settings) -> Sandbox:
 def limits_of(settings: Settings | Role, base: Limits) -> Limits:
     """`max_steps` sets the limit `steps`, and so on."""
     said: dict[str, Any] = {
-        field.name.removeprefix("max_"): getattr(settings, field.name)
-        for field in fields(settings)
-        if field.name.startswith("max_") or field.name == "timeout"
+        each.name.removeprefix("max_"): getattr(settings, each.name)
+        for each in fields(settings)
+        if each.name.startswith("max_") or each.name == "timeout"
     }
     return replace(base, **{name: value for name, value in said.items() if value is not None})
 

@@ -37,7 +37,7 @@ async def claim_stdio(advice: str) -> tuple[StreamReader, StreamWriter]:
     sink, _ = await loop.connect_write_pipe(lambda: flow, outgoing)
 
     def leave(number: int) -> None:
-        loop.remove_signal_handler(number)  # a second signal is not so patient
+        loop.remove_signal_handler(number)  # A second signal ends the process.
         source.close()
 
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -49,6 +49,17 @@ def warn(text: str) -> None:
     """Clients keep our stderr as a log, or close it."""
     with suppress(OSError):
         print(f"midstream: {printable(text)}", file=sys.stderr)
+
+
+def has_input() -> bool:
+    """Whether a pipe or a file on standard input holds bytes that nobody has read."""
+    try:
+        import fcntl
+        import termios
+
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except (ImportError, OSError):
+        return False
 
 
 def _is_pipe(descriptor: int) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from midstream import events as e
 from midstream.apps.wording import answer_text, call_text
-from midstream.kernel.sandbox.grants import REQUEST_ACCESS
+from midstream.kernel.sandbox.grants import REQUEST_ACCESS, Grant
 from midstream.runtime.builtins import EDIT_FILE
 from midstream.tools.executor import NOT_MADE
 
@@ -121,6 +121,8 @@ class Call:
 
     @property
     def text(self) -> str:
+        if self.tool == REQUEST_ACCESS and self.arguments.keys() >= {"kind", "target"}:
+            return f"Let the sandbox {Grant(self.arguments['kind'], self.arguments['target'])}"
         return call_text(self.tool, self.arguments)
 
     @property
@@ -318,6 +320,7 @@ class Transcript:
                 yield from self._open(now, call)
             case e.ApprovalAnswered(approved=True) if call and call.tool == REQUEST_ACCESS:
                 yield self._close(call, "done", "")
+                yield self._close(call, "done", "Allowed.")
             case e.ApprovalAnswered(approved=True) if call:
                 call.state = "approved"
                 yield Changed(call)

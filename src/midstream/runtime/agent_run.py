@@ -30,10 +30,10 @@ from midstream.runtime.context import StepContext
 from midstream.runtime.environment import EnvironmentExtension
 from midstream.runtime.extension import Extension
 from midstream.runtime.history import History
-from midstream.runtime.kernels import KernelHandle
+from midstream.runtime.kernels import KernelHandle, describe_variables
 from midstream.runtime.loop import AgentLoop
 from midstream.runtime.permissions import Permissions
-from midstream.runtime.prompt import describe_variables, system_prompt
+from midstream.runtime.prompt import system_prompt
 from midstream.runtime.resources import SharedResources
 from midstream.runtime.retry import Retries
 from midstream.runtime.settings import AgentSettings, AroundCall, ToolCall, roles

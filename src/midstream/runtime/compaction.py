@@ -11,7 +11,8 @@ from midstream.runtime.budget import Budget
 from midstream.runtime.catalog import ToolCatalog
 from midstream.runtime.context import StepContext
 from midstream.runtime.history import History
-from midstream.runtime.prompt import describe_variables, template
+from midstream.runtime.kernels import describe_variables
+from midstream.runtime.prompt import template
 from midstream.runtime.stream import reply_text
 from midstream.text import CHARS_PER_TOKEN, clip, join
 

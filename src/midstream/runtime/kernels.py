@@ -12,7 +12,8 @@ from midstream.kernel.jupyter import connection_file, is_jupyter, start_jupyter
 from midstream.kernel.protocol import Kernel
 from midstream.kernel.sandbox import Sandbox
 from midstream.limits import Limits
-from midstream.runtime.prompt import describe_variables
+
+_VARIABLES_LISTED = 60
 
 
 @dataclass(frozen=True)
@@ -102,3 +103,11 @@ class KernelHandle:
     async def close(self) -> None:
         if self.kernel:
             await self.kernel.close()
+
+
+def describe_variables(variables: dict[str, str]) -> str:
+    newest = list(variables.items())[-_VARIABLES_LISTED:]
+    lines = [f"{name}: {shape}" for name, shape in newest]
+    if hidden := len(variables) - len(newest):
+        lines.append(f"and {hidden} more, which dir() lists")
+    return "\n".join(lines) or "(none)"

@@ -10,7 +10,6 @@ from midstream.search.functions import DocSearch, ToolSearch
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
 
-_VARIABLES_LISTED = 60
 _FENCE_ENDINGS = {
     False: "A reply that runs nothing is your answer. final_answer(value) in Python gives one too.",
     True: "To end the task, call final_answer(value) in Python.",
@@ -84,11 +83,3 @@ def _examples(known: ToolSet, tools: Sequence[Tool]) -> str:
 
 def _stubs(known: ToolSet, tools: Sequence[Tool]) -> str:
     return "\n".join(known.stub(tool).removeprefix("def ") for tool in tools)
-
-
-def describe_variables(variables: dict[str, str]) -> str:
-    newest = list(variables.items())[-_VARIABLES_LISTED:]
-    lines = [f"{name}: {shape}" for name, shape in newest]
-    if hidden := len(variables) - len(newest):
-        lines.append(f"and {hidden} more, which dir() lists")
-    return "\n".join(lines) or "(none)"

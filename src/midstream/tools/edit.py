@@ -49,7 +49,9 @@ def apply_edit(
         if new != old or text is None:
             bom = _BOM if text and text.startswith(_BOM) else ""
             write_file(workspace, name, (bom + new).encode())
-    return FileEdited(name, _diff("/dev/null" if text is None else f"a/{name}", name, old, new))
+    return FileEdited(
+        name, unified_diff("/dev/null" if text is None else f"a/{name}", name, old, new)
+    )
 
 
 @contextmanager
@@ -90,7 +92,7 @@ def _ending_in(workspace: Path, name: str) -> Iterator[str]:
             yield os.path.relpath(path, workspace)
 
 
-def _diff(source: str, name: str, old: str, new: str) -> str:
+def unified_diff(source: str, name: str, old: str, new: str) -> str:
     before, after = lines_of(old), lines_of(new)
     # difflib can take quadratic time, so it gets only the changed part and its context.
     head = max(0, _shared(before, after) - _CONTEXT)

@@ -147,21 +147,21 @@ class Server:
     @cached_property
     def _setup(self) -> Setup:
         """Made for the first session, as editors show a request's error and hide a start-up's."""
-        return set_up(self._settings)
+        return set_up(self._settings, is_chat=True)
 
     async def _open(self, folder: Path, listed: Sequence[Listed], resume: str) -> Session:
         with _reported_as(_FAILED):
-            agent = self._setup.agent.replace(workspace=folder)
-        notes = list(self._setup.notes)
+            setup = self._setup.for_conversation(resume, folder.resolve())
+        tools, notes = list(setup.agent.tools), list(setup.notes)
         for each in listed:
             # An editor may well pass a server that --mcp names too.
-            if not any(isinstance(t, McpServer) and t.name == each.name for t in agent.tools):
+            if not any(isinstance(t, McpServer) and t.name == each.name for t in tools):
                 try:
-                    agent.tools.append(_mcp_server(each, folder))
+                    tools.append(_mcp_server(each, folder))
                 except MidstreamError as error:
                     notes.append(str(error))
         with _reported_as(_FAILED):
-            session = Session(self._editor, agent, folder, resume)
+            session = Session(self._editor, setup.agent.replace(tools=tools), folder, resume)
             await session.open()
         for note in notes:
             session.show(Notice(note))

@@ -9,15 +9,25 @@ from typing import Literal
 from acp import Client, RequestError, schema
 
 from midstream.agent import Agent
+from midstream.apps import approvals, commands
 from midstream.apps.acp.updates import Update, Updates
 from midstream.errors import MidstreamError
-from midstream.events import ApprovalRequested, Event, TaskStarted
+from midstream.events import ApprovalRequested, Event, Notice, TaskStarted
 from midstream.messages import Image
+from midstream.runtime.result import Result
 from midstream.store.log import Log
+from midstream.tools.approval import Allow
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "cancelled"]
 
 _SECONDS_BETWEEN_SENDS = 0.03
+_SECONDS_BEFORE_COMMANDS = 0.1
+_OPTIONS: dict[approvals.Choice, tuple[str, schema.PermissionOptionKind]] = {
+    "once": ("Allow once", "allow_once"),
+    "conversation": ("Allow in this conversation", "allow_always"),
+    "always": ("Always allow in this workspace", "allow_always"),
+    "no": ("Reject", "reject_once"),
+}
 
 
 class Session:
@@ -32,11 +42,20 @@ class Session:
         self._news = asyncio.Event()
         self._sending, self._turn = asyncio.Lock(), asyncio.Lock()
         self._cancels = 0
-        self._always_allowed: set[str] = set()
+        self._state = commands.Chat(agent, self._chat, self._do_task)
+        self._images: Sequence[Image] = ()
+        self._cancels_before_turn = 0
+        self._result: Result | None = None
+        """How this turn's task came out, if it had one."""
 
     async def open(self) -> None:
         await self._resources.enter_async_context(self._chat)
         self.id = self.id or self._chat.id
+        for note in commands.opening_notes(self._chat, "/allow earlier gives that again."):
+            self.show(Notice(note))
+        # The editor knows the session only once it has our answer, which is sent first.
+        announcing = asyncio.create_task(self._announce_commands())
+        self._resources.callback(announcing.cancel)
 
     async def close(self) -> None:
         self.cancel()
@@ -66,30 +85,45 @@ class Session:
         async with self._turn:
             if self._cancels != cancels:
                 return "cancelled"
+            self._images, self._cancels_before_turn, self._result = images, cancels, None
             sender = asyncio.create_task(self._keep_sending())
             try:
-                async with aclosing(self._chat.send(task, images)) as events:
-                    async for event in events:
-                        if isinstance(event, TaskStarted) and self._cancels != cancels:
-                            self._chat.cut()  # the cancel came before there was anything to cut
+                if task.split()[0].lower() in commands.USAGES and (
+                    command := commands.parse(task.strip(), commands.USAGES)
+                ):
+                    self._updates.reply(await commands.RUNS[command[0]](self._state, command[1]))
+                else:
+                    await self._do_task(task)
             finally:
                 async with self._sending:
                     sender.cancel()
-            await self._send()
-            return "cancelled" if self._cancels != cancels else self._stop_reason()
+                await self._send()
+            return "cancelled" if self._cancels != cancels else _stop_reason(self._result)
 
     def cancel(self) -> None:
         self._cancels += 1
         self._chat.cut()
 
-    def _stop_reason(self) -> StopReason:
-        result = self._chat.result
-        assert result
-        if result.status == "failed":
-            raise MidstreamError(result.detail)
-        if result.status == "limit":
-            return "max_tokens" if "token" in result.detail else "max_turn_requests"
-        return "end_turn" if result.status == "answered" else "cancelled"
+    async def _do_task(self, task: str) -> None:
+        async with aclosing(self._chat.send(task, self._images)) as events:
+            async for event in events:
+                if isinstance(event, TaskStarted) and self._cancels != self._cancels_before_turn:
+                    self._chat.cut()  # The cancel came before there was anything to cut.
+        self._result = self._chat.result
+
+    async def _announce_commands(self) -> None:
+        await asyncio.sleep(_SECONDS_BEFORE_COMMANDS)
+        listed = [
+            schema.AvailableCommand(
+                name=name[1:],
+                description=usage.about,
+                input={"hint": usage.argument} if usage.argument else None,  # type: ignore[arg-type]
+            )
+            for name, usage in commands.USAGES.items()
+        ]
+        with suppress(ConnectionError):
+            update = schema.AvailableCommandsUpdate(available_commands=listed)
+            await self._editor.session_update(self.id, update)
 
     async def _keep_sending(self) -> None:
         with suppress(ConnectionError):
@@ -103,15 +137,15 @@ class Session:
             for update in self._updates.take():
                 await self._editor.session_update(self.id, update)
 
-    async def _approve(self, request: ApprovalRequested) -> bool | str:
-        if request.tool in self._always_allowed:
+    async def _approve(self, request: ApprovalRequested) -> bool | str | Allow:
+        if self._state.is_allowed(request.tool):
             return True
         await self._send()
-        always = f"Allow {request.tool} for this session"
+        offered = approvals.choices(request)
         options = [
-            schema.PermissionOption(option_id="once", name="Allow", kind="allow_once"),
-            schema.PermissionOption(option_id="always", name=always, kind="allow_always"),
-            schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once"),
+            schema.PermissionOption(option_id=choice, name=name, kind=kind)
+            for choice, (name, kind) in _OPTIONS.items()
+            if choice in offered
         ]
         try:
             answer = await self._editor.request_permission(
@@ -120,6 +154,15 @@ class Session:
         except RequestError as error:
             return f"The editor could not ask: {error}"
         chosen = getattr(answer.outcome, "option_id", None)
-        if chosen == "always":
-            self._always_allowed.add(request.tool)
-        return chosen in ("once", "always")
+        choice: approvals.Choice = next((each for each in offered if each == chosen), "no")
+        return self._state.approvals.answer(request, choice)
+
+
+def _stop_reason(result: Result | None) -> StopReason:
+    if result is None or result.status == "answered":
+        return "end_turn"
+    if result.status == "failed":
+        raise MidstreamError(result.detail)
+    if result.status == "limit":
+        return "max_tokens" if "token" in result.detail else "max_turn_requests"
+    return "cancelled"

@@ -12,6 +12,7 @@ from midstream.apps import transcript as t
 from midstream.apps.acp import diffs
 from midstream.apps.acp.cards import Card, Status, image_block, text_block
 from midstream.apps.acp.markdown import fenced
+from midstream.apps.commands import Reply
 from midstream.apps.printable import printable
 from midstream.apps.wording import score_text
 from midstream.messages import Image
@@ -76,7 +77,17 @@ class Updates:
         for change in self._transcript.break_off():
             self._draw(change)
 
-    def say(self, text: str) -> None:
+    def reply(self, reply: Reply) -> None:
+        """Show what a slash command gave."""
+        for edit in reply.edits:
+            self._say(fenced(printable(edit.diff), "diff"))
+        column = max((len(name) for name, _ in reply.rows), default=0)
+        lines = [*(f"{name:<{column}}  {about}" for name, about in reply.rows), reply.text]
+        if text := "\n".join(lines).strip():
+            self._say(fenced(printable(text)))
+        self._mid_paragraph = self._gap_due = False
+
+    def _say(self, text: str) -> None:
         """A paragraph of its own. Editors join chunks, so it needs a gap on each side."""
         self._gap_due = self._mid_paragraph
         if text:
@@ -114,11 +125,13 @@ class Updates:
                 for image in (part for part in message.parts if isinstance(part, Image)):
                     self._waiting.append(schema.UserMessageChunk(content=image_block(image)))
             case e.StepEnded(roles=()):
-                self.say("")
+                self._say("")
             case e.Notice(text) if not self._replay:
-                self.say(fenced(printable(text)))
+                self._say(fenced(printable(text)))
+            case e.HistoryCompacted():
+                self._say("The earlier conversation was summarised.")
             case e.Scored() as scored:
-                self.say(fenced(printable(score_text(scored))))
+                self._say(fenced(printable(score_text(scored))))
             case e.Observed(text, images):
                 seen = Card(noted.task.roles, "read", "Observation", "completed")
                 seen.write(text)
@@ -185,9 +198,9 @@ class Updates:
         # Live, a fault is the turn's error.
         unsaid = ("answered", "cut") if self._replay else ("answered", "cut", "failed")
         if (answer := task.unshown_answer) is not None:
-            self.say(answer)
+            self._say(answer)
         elif task.end and task.end.status not in unsaid:
-            self.say(fenced(printable(task.end.detail)))
+            self._say(fenced(printable(task.end.detail)))
         self._mid_paragraph = self._gap_due = False
         self._cards = {p: card for p, card in self._cards.items() if card.status == "in_progress"}
         self._asked.clear()

@@ -1,6 +1,7 @@
 """The `midstream` command. A command's module is imported only when named, so help is quick."""
 
 import sys
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
@@ -54,21 +55,27 @@ class _Commands(TyperGroup):
         return super().parse_args(ctx, args)
 
     def _command_first(self, args: list[str]) -> list[str]:
-        if args and not args[0].startswith("-"):
+        if args and args[0] in self.commands:
             return args
         flags = _load("chat").params
         valued = {name for flag in flags if not getattr(flag, "is_flag", 0) for name in flag.opts}
         at = 0
         while at < len(args) and args[at].startswith("-"):
             at += 2 if args[at] in valued else 1
-        if at < len(args) and args[at] in self.commands:
+        # A word that is nearly a command is taken for a typing mistake, and not for a task.
+        if (
+            at < len(args)
+            and " " not in args[at]
+            and get_close_matches(args[at], _COMMANDS, 1, 0.7)
+        ):
             return [args[at], *args[:at], *args[at + 1 :]]
         return ["chat", *args]
 
 
 app = typer.Typer(
     help="An agent that runs its code in a sandbox while the model is still writing it.",
-    epilog="With no command, it opens the chat. `midstream COMMAND --help` lists the flags.",
+    epilog='With no command, it opens the chat: midstream, or midstream "TASK". '
+    "`midstream COMMAND --help` lists the flags.",
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"]},
     **_STYLE,

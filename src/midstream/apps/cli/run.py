@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from midstream.apps.settings import Settings, takes_settings
+from midstream.errors import MidstreamError
 
 
 @takes_settings
@@ -16,6 +17,12 @@ def run(
             show_default=False,
         ),
     ] = "",
+    stdin: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[-]", help="Attach standard input to the task.", show_default=False
+        ),
+    ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print events, as JSON Lines.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
     learn: Annotated[
@@ -28,6 +35,9 @@ def run(
 
     Exits with 0 if the task was answered, 1 if not, and 2 if it could not start.
     """
+    if stdin not in (None, "-"):
+        raise MidstreamError(f'{stdin!r} is one argument too many. Put the task in "quotes".')
     from midstream.apps.one_task import do_task
 
-    raise typer.Exit(do_task(task, settings, as_events=json, quiet=quiet, learn=learn))
+    options = {"as_events": json, "quiet": quiet, "learn": learn, "attach_stdin": bool(stdin)}
+    raise typer.Exit(do_task(task, settings, **options))

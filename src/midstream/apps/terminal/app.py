@@ -13,6 +13,7 @@ from textual.driver import Driver
 from textual.timer import Timer
 from textual.widgets import OptionList, Static
 
+from midstream.apps.approvals import KEYS
 from midstream.apps.printable import printable
 from midstream.apps.terminal import commands
 from midstream.apps.terminal.approval import Approval
@@ -31,6 +32,8 @@ _CONVERSATIONS_RECALLED = 20
 
 
 class ChatApp(App[None], inherit_bindings=False):
+    """Draws a session, at most once a frame, and turns keys into calls on it."""
+
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
     AUTO_FOCUS = "Prompt"
@@ -49,12 +52,10 @@ class ChatApp(App[None], inherit_bindings=False):
         }.items()
     ]
 
-    def __init__(
-        self, session: Session, resume: str | bool, driver_class: type[Driver] | None = None
-    ) -> None:
+    def __init__(self, session: Session, driver_class: type[Driver] | None = None) -> None:
         super().__init__(driver_class, ansi_color=True)
         self.theme = "ansi-dark"
-        self.session, self._resume = session, resume
+        self.session = session
         self.failure: BaseException | None = None
         """Why the conversation could not open."""
         self.view, self.approval, self.menu = View(), Approval(), Menu()
@@ -75,8 +76,9 @@ class ChatApp(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         session = self.session
         session.changed, session.give_back = self.changed, self.prompt.put_back
+        session.copy, session.leave = self.copy, self.exit
         self.view.follow(session.scrollback.end)
-        self._serving = asyncio.create_task(session.serve(self._resume))
+        self._serving = asyncio.create_task(session.serve())
         self._serving.add_done_callback(self._served)
         if session.agent.log:
             with suppress(MidstreamError):  # opening the conversation reports it
@@ -102,7 +104,7 @@ class ChatApp(App[None], inherit_bindings=False):
 
     async def on_prompt_sent(self, sent: Prompt.Sent) -> None:
         try:
-            await commands.submit(self, sent.text)
+            await commands.submit(self.session, sent.text)
         except MidstreamError as error:
             self.session.warn(str(error))
             self.prompt.put_back(sent.text)
@@ -120,8 +122,8 @@ class ChatApp(App[None], inherit_bindings=False):
         question = self.approval.question
         if not question:
             return
-        if self.focused is self.approval and event.key in ("y", "n", "a"):
-            self.session.answer(question, event.key != "n", always=event.key == "a")
+        if self.focused is self.approval and event.key in KEYS:
+            self.session.answer(question, KEYS[event.key])
         elif event.is_printable:
             self.set_focus(self.prompt)
             self.prompt.insert(event.character or "")

@@ -1,4 +1,4 @@
-"""The panel that asks whether a statement, an edit or a call may go ahead."""
+"""The panel that asks whether a statement, an edit, a call or a grant may go ahead."""
 
 import json
 from difflib import ndiff
@@ -10,10 +10,12 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
+from midstream.apps import approvals
 from midstream.apps.printable import printable
 from midstream.apps.terminal.code import highlight
 from midstream.apps.terminal.session import Question
 from midstream.events import ApprovalRequested
+from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.runtime.builtins import EDIT_FILE, RUN_CODE
 
 _MOST_STYLED_CHARS = 10_000
@@ -34,26 +36,27 @@ class Approval(VerticalScroll):
     def ask(self, question: Question | None) -> None:
         self.question, self.display = question, question is not None
         if question:
-            title, body = _describe(question.request)
             who = "".join(f"{role} ❯ " for role in question.request.roles)
-            self.border_title = Content(printable(who + title))
-            self._body.update(body)
+            self.border_title = Content(printable(who + approvals.question(question.request)))
+            self._body.update(_details(question.request))
             self.scroll_home(animate=False)
 
 
-def _describe(request: ApprovalRequested) -> tuple[str, Text]:
+def _details(request: ApprovalRequested) -> Text:
     arguments = request.arguments
+    if request.tool == REQUEST_ACCESS:  # A long target would not fit in the title.
+        reason = printable(str(arguments.get("reason") or ""))
+        return Text.assemble((printable(arguments["target"]), "bold"), f"\n{reason}".rstrip())
     if request.tool == RUN_CODE.name:
         code = arguments["code"].rstrip("\n")
-        language = arguments["language"] if len(code) <= _MOST_STYLED_CHARS else "text"
-        return "Run this?", highlight(code, language)
+        return highlight(code, arguments["language"] if len(code) <= _MOST_STYLED_CHARS else "text")
     if request.tool == EDIT_FILE.name and arguments.keys() == {"path", "search", "replace"}:
-        return f"Edit {arguments['path']}?", _difference(arguments["search"], arguments["replace"])
+        return _difference(arguments["search"], arguments["replace"])
     rows = [
         Text.assemble((f"{printable(name)}: ", "cyan"), printable(_value(value)))
         for name, value in arguments.items()
     ]
-    return f"Call {request.tool}?", Text("\n").join(rows or [Text("No arguments.", "dim")])
+    return Text("\n").join(rows or [Text("No arguments.", "dim")])
 
 
 def _value(value: Any) -> str:

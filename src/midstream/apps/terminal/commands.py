@@ -1,75 +1,73 @@
-"""What a line can be: a message, a person's own code, or a command."""
+"""What a typed line can be: a message, the person's own code, or a command."""
 
 import asyncio
-import re
+import base64
+import mimetypes
+import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from midstream.apps.config import nearest
+import typer
+
+from midstream.apps import commands as shared
+from midstream.apps.commands import Reply, Usage
+from midstream.apps.setup import model_name
 from midstream.apps.terminal.session import Job, Session
-from midstream.apps.wording import undo_text
 from midstream.errors import MidstreamError
 from midstream.models.loading import load_model
 from midstream.reply.pieces import Language
-from midstream.store import undo
 from midstream.store.log import Log
+from midstream.tools.results import IMAGE_TYPES
 
 if TYPE_CHECKING:
-    from midstream.apps.terminal.app import ChatApp
     from midstream.learn.episodes import Episode
 
 LANGUAGES: dict[str, Language] = {">": "python", "!": "shell"}
-_COMMAND = re.compile(r"(/[A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 _KEYS = [
     ("Esc", "Cut the model and its code. Then type a correction."),
     ("Ctrl+R", "Retry."),
-    ("Enter", "Send, or queue while the model works."),
+    ("Enter", "Send. While the model works, it gets the line at its next step."),
     ("Ctrl+J", "New line. Or Alt+Enter, or \\ and Enter."),
     ("Up, Down", "Earlier messages."),
     ("PgUp, PgDn", "Scroll. So does the wheel."),
     ("Ctrl+O", "Unfold long output and reasoning."),
-    ("@file", "Attach a file or an image."),
+    ("@file", "Attach a file, an image, @folder/ or @file:10-20."),
     ("> code", "Run Python in the model's kernel."),
     ("! command", "Run a shell command in the sandbox."),
 ]
 
 
-@dataclass(frozen=True)
-class Command:
-    about: str
-    run: Callable[["ChatApp", str], Awaitable[None]]
-    argument: str = ""
-    waits: bool = True
-    """Whether it takes its turn after the task in hand."""
-
-
-async def submit(app: "ChatApp", text: str) -> None:
-    """Raises `MidstreamError` if the line should be mended first."""
-    session = app.session
+async def submit(session: Session, text: str) -> None:
+    """Raises `MidstreamError` if the line should be corrected first."""
     if language := LANGUAGES.get(text[0]):
         if not (code := text.lstrip(text[0]).removeprefix(" ")).strip():
             raise MidstreamError(f"Type some {language} after {text[0]}.")
         session.enqueue(Job(text, partial(session.execute, language, code)))
-    elif match := _COMMAND.fullmatch(text):
-        name, argument = match[1].lower(), match[2] or ""
-        if not (command := COMMANDS.get("/quit" if name == "/exit" else name)):
-            raise MidstreamError(f"{name} is not a command. {nearest(name, COMMANDS)}")
-        if argument and not command.argument:
-            raise MidstreamError(f"{name} takes nothing after it.")
-
-        async def run() -> None:
-            session.scrollback.typed(text)
-            await command.run(app, argument)
-
-        if command.waits:
-            session.enqueue(Job(text, run))
-        else:
-            await run()
+    elif not (command := shared.parse(text, COMMANDS)):
+        session.say(text)
+    elif COMMANDS[command[0]].waits:
+        session.enqueue(Job(text, partial(_run, session, text, *command)))
     else:
-        session.enqueue(Job(text, partial(session.send, text.strip())))
+        await _run(session, text, *command)
+
+
+async def _run(session: Session, text: str, name: str, argument: str) -> None:
+    if not (name == "/ask" and argument):  # Its task shows the question.
+        session.scrollback.typed(text)
+    session.changed()
+    if name in _OWN:
+        reply = await _OWN[name][1](session, argument)
+    else:
+        reply = await shared.RUNS[name](session.current, argument)
+    for edit in reply.edits:
+        session.scrollback.diff(edit.path, edit.diff)
+    if reply.rows:
+        session.scrollback.table(reply.rows)
+    if reply.text:
+        session.scrollback.note(reply.text)
 
 
 def past_conversations(session: Session) -> list[tuple[str, str]]:
@@ -84,56 +82,23 @@ def past_conversations(session: Session) -> list[tuple[str, str]]:
     ]
 
 
-async def _help(app: "ChatApp", _: str) -> None:
-    usages = [(f"{name} {each.argument}", each.about) for name, each in COMMANDS.items()]
-    app.session.scrollback.table(_KEYS + usages)
+async def _help(session: Session, _: str) -> Reply:
+    commands = [(f"{name} {each.argument}", each.about) for name, each in COMMANDS.items()]
+    return Reply(rows=_KEYS + commands)
 
 
-async def _undo(app: "ChatApp", _: str) -> None:
-    session = app.session
-    if not session.agent.log:
-        raise MidstreamError("There is no undo with --no-log, as no copies are kept.")
-    report = await asyncio.to_thread(undo.undo, session.workspace)
-    session.scrollback.note(undo_text(report))
-    if report.restored or report.removed:
-        session.conversation.cut(
-            f"I undid a task's changes to files. Variables are as they were.\n{undo_text(report)}"
-        )
-
-
-async def _variables(app: "ChatApp", _: str) -> None:
-    _list(app, list((await app.session.conversation.variables()).items()), "No variables yet.")
-
-
-async def _tools(app: "ChatApp", _: str) -> None:
-    tools = app.session.conversation.tools
-    rows = [(tool.name, tool.description.strip().partition("\n")[0]) for tool in tools]
-    _list(app, rows, "No tools. Add some with --tools FILE.py or --mcp FILE.json.")
-
-
-def _list(app: "ChatApp", rows: list[tuple[str, str]], if_none: str) -> None:
-    if rows:
-        app.session.scrollback.table(rows)
-    else:
-        app.session.scrollback.note(if_none)
-
-
-async def _model(app: "ChatApp", argument: str) -> None:
-    session = app.session
+async def _model(session: Session, argument: str) -> Reply:
+    present = session.agent.model
     if not argument:
-        session.scrollback.note(f"The model is {session.model_name}. /model NAME changes it.")
-        return
-    name, *rest = argument.split(maxsplit=1)
-    same_provider = name.lower().partition(":")[0] == session.model_name.partition(":")[0]
-    base_url = rest[0] if rest else session.base_url if same_provider else None
-    model = load_model(name, base_url=base_url)
-    await session.conversation.switch_model(model)
-    session.agent.model, session.base_url = model, base_url
-    session.scrollback.note(f"The model is now {session.model_name}. Variables are kept.")
+        return Reply(f"The model is {model_name(present)}. /model NAME changes it.")
+    name, *address = argument.split(maxsplit=1)
+    if not address and name.lower().partition(":")[0] == model_name(present).partition(":")[0]:
+        address = [getattr(present, "base_url", "")]
+    await session.switch_model(load_model(name, base_url="".join(address) or None))
+    return Reply(f"The model is now {model_name(session.agent.model)}. Variables are kept.")
 
 
-async def _resume(app: "ChatApp", id: str) -> None:
-    session = app.session
+async def _resume(session: Session, id: str) -> Reply:
     if id and session.conversation.id.startswith(id.lower()):
         raise MidstreamError("That is this conversation.")
     if id and session.agent.log:
@@ -145,43 +110,59 @@ async def _resume(app: "ChatApp", id: str) -> None:
     if id:
         await session.open(id)
     elif past_conversations(session):
-        session.give_back("/resume ")  # which opens the menu of them
+        session.give_back("/resume ")  # This opens the menu of them.
     else:
-        session.scrollback.note("This workspace has no other conversation.")
+        return Reply("This workspace has no other conversation.")
+    return Reply()
 
 
-async def _new(app: "ChatApp", _: str) -> None:
-    await app.session.open(False)
-    app.session.scrollback.note("A new conversation, with a fresh kernel.", "dim")
+async def _new(session: Session, _: str) -> Reply:
+    await session.open(False)
+    return Reply("A new conversation, with a fresh kernel.")
 
 
-async def _step(app: "ChatApp", _: str) -> None:
-    session = app.session
+async def _step(session: Session, _: str) -> Reply:
     session.step(not session.stepping)
-    said = "on: each statement waits for your key" if session.stepping else "off"
-    session.scrollback.note(f"Step-through is {said}.", "dim")
+    state = "on: each statement and edit waits for your key" if session.stepping else "off"
+    return Reply(f"Step-through is {state}.")
 
 
-async def _copy(app: "ChatApp", _: str) -> None:
-    if not app.session.scrollback.answer:
+async def _open(session: Session, number: str) -> Reply:
+    """It opens a copy of what was shown, as the model's code can swap a file in the workspace."""
+    if not (figures := session.scrollback.figures):
+        raise MidstreamError("There is no figure to open yet.")
+    if (number := number or str(len(figures))) not in map(str, range(1, len(figures) + 1)):
+        raise MidstreamError(f"Give a figure's number, from 1 to {len(figures)}.")
+    if (image := figures[int(number) - 1].image).media_type not in IMAGE_TYPES:
+        raise MidstreamError(f"That figure is {image.media_type}, which is not opened from here.")
+    suffix = mimetypes.guess_extension(image.media_type) or ".webp"
+    with tempfile.NamedTemporaryFile(prefix="figure-", suffix=suffix, delete=False) as file:
+        file.write(base64.b64decode(image.data))
+    if await asyncio.to_thread(typer.launch, file.name):
+        return Reply(f"No program here opens images. The figure is at {file.name}")
+    return Reply(f"Opening {file.name}")
+
+
+async def _copy(session: Session, _: str) -> Reply:
+    if not session.scrollback.answer:
         raise MidstreamError("There is no answer to copy yet.")
-    app.copy(app.session.scrollback.answer)
+    session.copy(session.scrollback.answer)
+    return Reply()
 
 
-async def _mark(good: bool, app: "ChatApp", _: str) -> None:
-    await _marked(app.session, good)
-    app.session.scrollback.note(f"The last task is marked {'good' if good else 'bad'}.", "dim")
+async def _mark(good: bool, session: Session, _: str) -> Reply:
+    await _marked(session, good)
+    return Reply(f"The last task is marked {'good' if good else 'bad'}.")
 
 
-async def _learn(app: "ChatApp", _: str) -> None:
+async def _learn(session: Session, _: str) -> Reply:
     from midstream.apps.learn_workflows import learn_from
     from midstream.learn.workflows import Memory
 
-    session = app.session
     if not session.agent.skills:
         raise MidstreamError("There is nowhere to keep a workflow. Start with --skills DIR.")
     memory = Memory(session.agent, session.warn, "person")
-    session.scrollback.note(await learn_from(memory, await _marked(session, True)))
+    return Reply(await learn_from(memory, await _marked(session, True)))
 
 
 async def _marked(session: Session, good: bool) -> "Episode":
@@ -195,22 +176,23 @@ async def _marked(session: Session, good: bool) -> "Episode":
     return replace(episodes[-1], mark=good)
 
 
-async def _quit(app: "ChatApp", _: str) -> None:
-    app.exit()
+async def _quit(session: Session, _: str) -> Reply:
+    session.leave()
+    return Reply()
 
 
-COMMANDS = {
-    "/help": Command("Keys and commands.", _help, waits=False),
-    "/step": Command("Ask before each statement, or stop asking.", _step, waits=False),
-    "/undo": Command("Take back the last task's changes to files.", _undo),
-    "/variables": Command("List the kernel's variables.", _variables),
-    "/tools": Command("List the tools and roles.", _tools, waits=False),
-    "/model": Command("Go on with another model.", _model, "NAME [URL]"),
-    "/resume": Command("Go back to a past conversation.", _resume, "[ID]"),
-    "/new": Command("Start afresh.", _new),
-    "/good": Command("Mark the last task as done well.", partial(_mark, True)),
-    "/bad": Command("Mark the last task as done badly.", partial(_mark, False)),
-    "/learn": Command("Mark it good, and keep its workflow in --skills.", _learn),
-    "/copy": Command("Copy the last answer.", _copy, waits=False),
-    "/quit": Command("Leave. So does Ctrl+D.", _quit, waits=False),
+_OWN: dict[str, tuple[Usage, Callable[[Session, str], Awaitable[Reply]]]] = {
+    "/help": (Usage("Keys and commands.", waits=False), _help),
+    "/step": (Usage("Ask before each statement and edit, or stop.", waits=False), _step),
+    "/model": (Usage("Go on with another model.", "[NAME [URL]]"), _model),
+    "/resume": (Usage("Go back to a past conversation.", "[ID]"), _resume),
+    "/new": (Usage("Start afresh. So does /clear."), _new),
+    "/open": (Usage("Open the last figure, or another.", "[N]", waits=False), _open),
+    "/good": (Usage("Mark the last task as done well."), partial(_mark, True)),
+    "/bad": (Usage("Mark the last task as done badly."), partial(_mark, False)),
+    "/learn": (Usage("Mark it good, and keep its workflow in --skills."), _learn),
+    "/copy": (Usage("Copy the last answer.", waits=False), _copy),
+    "/quit": (Usage("Leave. So does Ctrl+D.", waits=False), _quit),
 }
+COMMANDS = {"/help": _OWN["/help"][0], **shared.USAGES}
+COMMANDS |= {name: usage for name, (usage, _) in _OWN.items()}

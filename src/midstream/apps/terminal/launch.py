@@ -13,12 +13,12 @@ from pathlib import Path
 from rich.console import Console
 from textual import events
 
-from midstream.apps.config import with_config
 from midstream.apps.settings import Settings
 from midstream.apps.setup import set_up
 from midstream.apps.terminal import tty
 from midstream.apps.terminal.app import ChatApp
 from midstream.apps.terminal.session import Session
+from midstream.apps.terminal.welcome import choose_model, how_to_keep
 from midstream.guard.programs import find_program
 
 _QUICK_ESCAPE_MS = 25
@@ -55,19 +55,24 @@ def _spare_survivors(phase: str, info: dict[str, int]) -> None:
         gc.freeze()
 
 
-def open_chat(settings: Settings) -> int:
+def open_chat(settings: Settings, first_message: str = "") -> int:
     """Returns the exit status."""
-    setup = set_up(settings, writes_skills=True)  # with /learn
-    session = Session(setup.agent, with_config(settings)[0].base_url)
+    setup = set_up(settings, writes_skills=True, is_chat=True)  # /learn writes skills.
+    if not setup.for_conversation(setup.resume).model_was_named and (name := choose_model()):
+        setup = setup.with_model(name)
+        setup.notes.append(how_to_keep(name))
+    session = Session(setup)
+    if first_message:
+        session.say(first_message)
     folder = session.workspace
     if folder.is_relative_to(Path.home()):
         folder = "~" / folder.relative_to(Path.home())
     session.scrollback.end.say(f"in {folder}", "dim", f"Midstream {version('midstream')} ", "bold")
-    for note in filter(None, [*setup.notes, _tmux_note()]):
+    if note := _tmux_note():
         session.scrollback.note(note, "dim", "· ")
     if not os.environ.get("NO_COLOR"):  # an empty one means nothing, which Textual overlooks
         os.environ.pop("NO_COLOR", None)
-    app = asyncio.run(_run(session, setup.resume))
+    app = asyncio.run(_run(session))
     if app.failure:
         raise app.failure
     if session.chat and session.chat.result and setup.agent.log:
@@ -76,14 +81,14 @@ def open_chat(settings: Settings) -> int:
     return app.return_code or 0
 
 
-async def _run(session: Session, resume: str | bool) -> ChatApp:
+async def _run(session: Session) -> ChatApp:
     def cut() -> None:
         if session.chat:
             session.chat.cut()
 
     sys.setswitchinterval(0.001)  # the thread that reads keys waits this long at each system call
     with tty.reserved(session.printed) as (keys, screen):
-        app = _OnTerminal(session, resume, tty.driver_for(keys, screen, cut))
+        app = _OnTerminal(session, tty.driver_for(keys, screen, cut))
         app.error_console = Console(file=screen)
         await app.run_async()
     return app

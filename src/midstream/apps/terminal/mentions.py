@@ -11,7 +11,8 @@ from midstream.messages import Image
 from midstream.store.files import FileError, locate, read_file
 
 BEING_TYPED = re.compile(r'(?<!\S)@(?:"([^"]*)|([^\s"]*))$')
-_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|(\S+))')
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"(:\d+(?:-\d+)?)?|(\S+))')
+_LINES = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
 _OPENER = '\n\n<file path="'
 # Not the file's name: a provider rejects a JPEG that is called a PNG, in every later request too.
 _IMAGE = re.compile(
@@ -21,6 +22,7 @@ _MOST_BYTES = 5_000_000
 _MOST_CHARS = 40_000
 _MOST_MENTIONS = 20
 _MOST_LISTED = 20_000
+_MOST_NAMES_ATTACHED = 500
 _UNLISTED = ("node_modules", "__pycache__", "venv")
 
 
@@ -34,18 +36,20 @@ class Attached:
 def attach(workspace: Path, message: str) -> Attached:
     """The message, and after it each file that it mentions."""
     attached = Attached(message)
-    found = (quoted or bare.rstrip(".,;:!?)'") for quoted, bare in _MENTION.findall(message))
+    found = (
+        quoted + lines or bare.rstrip(".,;:!?)'")
+        for quoted, lines, bare in _MENTION.findall(message)
+    )
     paths = list(dict.fromkeys(filter(None, found)))
     if len(paths) > _MOST_MENTIONS:
         attached.warnings.append(f"Only the first {_MOST_MENTIONS} mentions were attached.")
     for path in paths[:_MOST_MENTIONS]:
         try:
-            name = locate(workspace, path)
-            content = _content(path, read_file(workspace, path, _MOST_BYTES), attached)
+            name, content = _read(workspace, path, attached)
             attached.text += f'{_OPENER}{name}">\n{content}\n</file>'
         except FileError as error:
             is_a_word = error.cause == "not-found" and not re.search(r"[./]", path)
-            if not (is_a_word or path.endswith("/")):
+            if not is_a_word:
                 attached.warnings.append(f"@{path} was not attached: {error}")
     return attached
 
@@ -59,7 +63,7 @@ def mention(path: str) -> str:
 
 
 def list_files(workspace: Path) -> list[str]:
-    """Nearest the top first, without hidden folders and installed packages."""
+    """Files and `folders/`, nearest the top first, without hidden folders and packages."""
     files: list[str] = []
     folders = [""]
     for folder in folders:
@@ -72,15 +76,40 @@ def list_files(workspace: Path) -> list[str]:
                         folders.append(f"{folder}{entry.name}/")
         except OSError:
             continue
-    return sorted(filter(str.isprintable, files), key=lambda path: (path.count("/"), path))
+    paths = filter(str.isprintable, files + folders[1:])
+    return sorted(paths, key=lambda path: (path.count("/"), path))
 
 
 def matching(files: list[str], typed: str) -> list[str]:
     """Those whose name starts with it, and then those whose path holds it."""
     typed = typed.casefold()
     found = [path for path in files if typed in path.casefold()]
-    names = {path: path.rpartition("/")[2].casefold() for path in found}
+    names = {path: path.rstrip("/").rpartition("/")[2].casefold() for path in found}
     return sorted(found, key=lambda p: (not names[p].startswith(typed), names[p].startswith(".")))
+
+
+def _read(workspace: Path, path: str, attached: Attached) -> tuple[str, str]:
+    """The name and the content of a file, of some of its lines, or of a folder."""
+    lines = None if os.path.lexists(workspace / path) else _LINES.fullmatch(path)
+    path = lines[1] if lines else path
+    if os.path.isdir(workspace / path) and not lines:
+        is_top = (workspace / path).resolve() == workspace.resolve()
+        name = "." if is_top else locate(workspace, path)
+        files = [each for each in list_files(workspace / name) if not each.endswith("/")]
+        if (more := len(files) - _MOST_NAMES_ATTACHED) > 0:
+            files[_MOST_NAMES_ATTACHED:] = [f"(and {more:,} more)"]
+        return f"{name}/", "\n".join(["(A folder. Its files:)", *files])
+    name, data = locate(workspace, path), read_file(workspace, path, _MOST_BYTES)
+    if lines:
+        every, first, last = (
+            data.splitlines(keepends=True),
+            int(lines[2]),
+            int(lines[3] or lines[2]),
+        )
+        if not 0 < first <= min(last, len(every)):
+            raise FileError("no-lines", f"Give lines from 1 to {len(every):,}, as in {path}:1-20.")
+        name, data = f"{name}:{first}-{min(last, len(every))}", b"".join(every[first - 1 : last])
+    return name, _content(path, data, attached)
 
 
 def _content(path: str, data: bytes, attached: Attached) -> str:

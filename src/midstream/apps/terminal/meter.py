@@ -22,18 +22,18 @@ class Meter:
         """Empty between tasks."""
         self._earlier = self._task = Usage()
         self._chars = 0
-        """Of the reply in progress, which the provider has not counted yet."""
+        """Characters of the reply in progress, which the provider has not counted yet."""
         self._began = self._latest = 0.0
 
     @property
     def usage(self) -> Usage:
-        """Of the whole conversation."""
+        """The whole conversation's usage."""
         coming = Usage(output_tokens=self._chars // CHARS_PER_TOKEN, estimated=self._chars > 0)
         return self._earlier + self._task + coming
 
     @property
     def seconds(self) -> float:
-        """Of the task in hand, or else the last one."""
+        """How long the running task has taken, or else the last one."""
         return (time.time() if self.activity else self._latest) - self._began
 
     def count(self, event: e.Event) -> None:

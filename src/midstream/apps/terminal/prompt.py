@@ -16,6 +16,7 @@ from midstream.apps.terminal.commands import COMMANDS, past_conversations
 from midstream.apps.terminal.session import Session
 
 _MOST_CHOICES = 50
+_TAKE_MORE = ("/model", "/with", "/allow")
 _EDITING = {each.key: each.action for each in Binding.make_bindings(TextArea.BINDINGS)}
 
 
@@ -165,7 +166,7 @@ class Prompt(TextArea):
         elif re.fullmatch(r"/[A-Za-z]*", self.text):
             self._typed = column
             found = (name for name in COMMANDS if name.startswith(self.text.lower()))
-            choices = [Choice(name, COMMANDS[name].about, name != "/model") for name in found]
+            choices = [Choice(name, COMMANDS[name].about, name not in _TAKE_MORE) for name in found]
         elif match := re.fullmatch(r"/resume (.*)", self.text):
             if self._past is None:
                 self._past = past_conversations(self._session)

@@ -1,5 +1,7 @@
 """Draws the transcript as a chain of entries. A past conversation is drawn by replaying its log."""
 
+from collections.abc import Sequence
+
 from rich.text import Text
 
 from midstream import events as e
@@ -42,7 +44,7 @@ class Scrollback:
     def typed(self, text: str) -> None:
         self.end.gap().say(text, "bold", "❯ ", "bold cyan")
 
-    def table(self, rows: list[tuple[str, str]]) -> None:
+    def table(self, rows: Sequence[tuple[str, str]]) -> None:
         """Names, each with what it is."""
         self.end.gap()
         column = min(24, max(len(name) for name, _ in rows))

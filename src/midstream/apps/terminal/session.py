@@ -5,20 +5,24 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from midstream import events as e
-from midstream.agent import Agent
+from midstream.apps.approvals import Choice
+from midstream.apps.commands import Chat, opening_notes
+from midstream.apps.setup import Setup
 from midstream.apps.terminal.mentions import attach
 from midstream.apps.terminal.meter import Meter
 from midstream.apps.terminal.scrollback import Scrollback
 from midstream.errors import MidstreamError
+from midstream.models.protocol import Model
 from midstream.reply.pieces import Language
 from midstream.runtime.builtins import EDIT_FILE, RUN_CODE
 from midstream.runtime.conversation import Conversation
 from midstream.store.log import Log
+from midstream.tools.approval import Allow
 
 RETRY = "Try again, from where things stand now."
 _REPLAY_SECONDS = 0.02
@@ -26,52 +30,59 @@ _REPLAY_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Job:
+    """A line that waits its turn."""
+
     text: str
-    """As it was typed."""
     run: Callable[[], Awaitable[None]]
+    is_message: bool = False
 
 
 @dataclass(frozen=True)
 class Question:
     request: e.ApprovalRequested
-    answer: asyncio.Future[bool]
+    answer: asyncio.Future[bool | Allow]
 
 
 class Session:
-    def __init__(self, agent: Agent, base_url: str | None) -> None:
-        self.agent, self.base_url = agent, base_url
-        self.workspace = agent.workspace or Path.cwd()
+    """Does the person's lines in turn, on one conversation at a time. The app draws its state."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.agent = setup.agent
+        """That of the open conversation, with its model and the folder's instructions."""
+        self.workspace = self.agent.workspace or Path.cwd()
         self.scrollback, self.meter = Scrollback(), Meter()
         self.chat: Conversation | None = None
         self.queue: deque[Job] = deque()
         self.questions: list[Question] = []
-        self.allowed: set[str] = set()
-        """The tools that the person has said to stop asking about."""
-        self.stepping = RUN_CODE.name in agent.ask
+        self.stepping = RUN_CODE.name in self.agent.ask
         self.busy = True
         self.stopped = False
         """Whether the last task ended short of an answer."""
         self.changed: Callable[[], None] = lambda: None
         self.give_back: Callable[[str], None] = lambda text: None
-        """Gets the queued text that was not sent, as it was written for another outcome."""
+        """Puts text in the prompt, such as queued lines that were written for another outcome."""
+        self.copy: Callable[[str], None] = lambda text: None
+        self.leave: Callable[[], None] = lambda: None
+        self._setup = setup
+        self._open: Chat | None = None
         self._wake = asyncio.Event()
         self._held = AsyncExitStack()
-        self._cut = self._by_hand = False
+        self._cut = self._is_users_code = self._acted = False
 
     @property
-    def model_name(self) -> str:
-        return str(getattr(self.agent.model, "name", type(self.agent.model).__name__))
+    def current(self) -> Chat:
+        if self._open is None:
+            raise MidstreamError("The conversation is still starting. Try again in a moment.")
+        return self._open
 
     @property
     def conversation(self) -> Conversation:
-        if self.chat is None:
-            raise MidstreamError("The conversation is still starting. Try again in a moment.")
-        return self.chat
+        return self.current.conversation
 
-    async def serve(self, resume: str | bool) -> None:
+    async def serve(self) -> None:
         """Open the conversation, and do each job in turn until cancelled."""
         try:
-            await self.open(resume)
+            await self.open(self._setup.resume)
             while True:
                 self.busy = bool(self.queue)
                 self.changed()
@@ -91,18 +102,34 @@ class Session:
     async def open(self, resume: str | bool) -> None:
         """Move to a new or a past conversation. If it cannot be opened, the present one stays."""
         scrollback, meter = (Scrollback(), Meter()) if self.chat else (self.scrollback, self.meter)
-        if resume and self.agent.log:
+        setup = await asyncio.to_thread(self._setup.for_conversation, resume)
+        if resume and setup.agent.log:
             id = Log().latest(self.workspace) if resume is True else resume
             await _replay(id, scrollback, meter)
-        chat = self.agent.conversation(
+        for note in setup.notes:
+            scrollback.note(note, "dim", "· ")
+        chat = setup.agent.conversation(
             resume=resume, approve=self._approve, on_event=partial(self._show, scrollback, meter)
         )
         held = AsyncExitStack()
         await held.enter_async_context(chat)
-        self.chat, self.scrollback, self.meter, self.stopped = chat, scrollback, meter, False
+        for note in opening_notes(chat, "/allow earlier gives that again."):
+            scrollback.note(note, "dim", "· ")
+        self.agent, self.chat, self._open = setup.agent, chat, Chat(setup.agent, chat, self.send)
+        self.scrollback, self.meter, self.stopped = scrollback, meter, False
+        self._setup = replace(self._setup, notes=[])
         self.step(self.stepping)
         self._held, before = held, self._held
         await before.aclose()
+
+    async def switch_model(self, model: Model) -> None:
+        """For this conversation, and the new ones after it."""
+        await self.conversation.switch_model(model)
+        self.agent = self.agent.replace(model=model)
+        self._setup = replace(self._setup, agent=self._setup.agent.replace(model=model))
+
+    def say(self, message: str) -> None:
+        self.enqueue(Job(message, partial(self.send, message.strip()), is_message=True))
 
     async def send(self, message: str) -> None:
         attached = await asyncio.to_thread(attach, self.workspace, message)
@@ -132,24 +159,21 @@ class Session:
             self._wake.set()
 
     def step(self, on: bool) -> None:
-        """Ask before each statement, or stop doing so."""
-        self.stepping = on
-        if on:
-            self.allowed.discard(RUN_CODE.name)
+        """Ask before each statement and edit, or stop doing so."""
+        self.stepping, stepped = on, [RUN_CODE.name, EDIT_FILE.name]
         if self.chat:
             given = [pattern for pattern in self.agent.ask if pattern != RUN_CODE.name]
-            self.chat.ask[:] = given + [RUN_CODE.name, EDIT_FILE.name] * on
+            self.chat.ask[:] = given + stepped * on
+            self.current.approvals.tools -= set(stepped * on)
 
-    def answer(self, question: Question, approved: bool, *, always: bool = False) -> None:
-        tool = question.request.tool
-        if always:
-            self.allowed.add(tool)
-            self.step(self.stepping and tool != RUN_CODE.name)
+    def answer(self, question: Question, choice: Choice) -> None:
+        answer = self.current.approvals.answer(question.request, choice)
+        if RUN_CODE.name in self.current.approvals.tools:
+            self.step(False)
         for each in self.questions:
-            if (
-                each is question or (always and each.request.tool == tool)
-            ) and not each.answer.done():
-                each.answer.set_result(approved)
+            covered = each is question or self.current.is_allowed(each.request.tool)
+            if covered and not each.answer.done():
+                each.answer.set_result(answer)
 
     def warn(self, text: str) -> None:
         self.scrollback.note(text, "yellow", "! ")
@@ -177,9 +201,9 @@ class Session:
             self.queue.clear()
         self.changed()
 
-    async def _approve(self, request: e.ApprovalRequested) -> bool:
-        own_code = self._by_hand and request.tool == RUN_CODE.name and not request.roles
-        if own_code or request.tool in self.allowed:
+    async def _approve(self, request: e.ApprovalRequested) -> bool | Allow:
+        own_code = self._is_users_code and request.tool == RUN_CODE.name and not request.roles
+        if own_code or self.current.is_allowed(request.tool):
             return True
         question = Question(request, asyncio.get_running_loop().create_future())
         self.questions.append(question)
@@ -194,14 +218,31 @@ class Session:
         scrollback.show(event)
         meter.count(event)
         if isinstance(event, e.TaskStarted) and not event.roles:
-            self._by_hand = not event.model
+            self._is_users_code = not event.model
             if self._cut:  # the key came while the task was still being set up
                 asyncio.get_running_loop().call_soon(self.conversation.cut)
         elif isinstance(event, e.TaskEnded) and not event.roles:
-            self.stopped = event.status != "answered" and not self._by_hand
+            self.stopped = event.status != "answered" and not self._is_users_code
             if event.status in ("failed", "limit"):
                 self._unqueue()
+        elif isinstance(event, e.StepStarted | e.BlockStarted | e.CallStarted | e.FileEdited):
+            self._acted = bool(event.roles) or not isinstance(event, e.StepStarted)
+        elif isinstance(event, e.StepEnded) and not (event.roles or self._is_users_code):
+            goes_on = event.ending in ("finished", "output", "error", "refused")
+            if self._acted and goes_on:
+                self._steer()
         self.changed()
+
+    def _steer(self) -> None:
+        """Hand over the queued messages, as another step is due. Till now they could be edited."""
+        while self.queue and self.queue[0].is_message:
+            attached = attach(self.workspace, self.queue[0].text.strip())
+            if attached.images:  # Only a task can carry them.
+                return
+            self.queue.popleft()
+            self.conversation.steer(attached.text)
+            for warning in attached.warnings:
+                self.warn(warning)
 
 
 async def _replay(id: str | None, scrollback: Scrollback, meter: Meter) -> None:

@@ -3,9 +3,10 @@
 from rich.cells import cell_len
 from rich.text import Text
 
+from midstream.apps.approvals import KEYS, choices
 from midstream.apps.printable import printable
+from midstream.apps.setup import model_name
 from midstream.apps.terminal.session import Session
-from midstream.runtime.builtins import RUN_CODE
 
 _DOT = " · "
 
@@ -13,6 +14,7 @@ _DOT = " · "
 def status_line(session: Session, width: int) -> Text:
     """A narrow window shortens the model's name, and then drops what matters least."""
     usage, backend = session.meter.usage, session.chat and session.chat.backend
+    read_only = session.chat and session.chat.permissions.read_only
     about = "~" if usage.estimated else ""
     sandbox = Text(backend or ("no code" if session.chat else "starting"), "dim")
     if backend == "unconfined":
@@ -23,9 +25,10 @@ def status_line(session: Session, width: int) -> Text:
         "tokens": Text(tokens, "dim"),
         "cost": Text("" if usage.cost is None else f"{about}${usage.cost:.4f}", "dim"),
         "time": Text(_duration(session.meter.seconds) if session.meter.seconds else "", "dim"),
+        "read-only": Text("read-only" if read_only else "", "magenta"),
         "step": Text("step" if session.stepping else "", "magenta"),
     }
-    name = Text(printable(session.model_name), "cyan")
+    name = Text(printable(model_name(session.agent.model)), "cyan")
     for least in ("tokens", "time", "cost", ""):
         rest = Text().join(Text.assemble((_DOT, "dim"), part) for part in parts.values() if part)
         if rest.cell_len + min(name.cell_len, 10) <= width:
@@ -41,11 +44,15 @@ def hint_line(session: Session, width: int, *, typing: bool, following: bool) ->
     if session.questions and typing:
         state, style, hints = "waiting for you", "magenta", [("Tab", "answer"), ("Esc", "cut")]
     elif session.questions:
-        always = "run on" if session.questions[0].request.tool == RUN_CODE.name else "always"
-        hints = [("y", "yes"), ("n", "no"), ("a", always), ("Esc", "cut and correct")]
+        labels = choices(session.questions[0].request)
+        hints = [(key, labels[choice]) for key, choice in KEYS.items() if choice in labels]
+        hints.append(("Esc", "cut and correct"))
     elif session.busy:
         state = session.meter.activity or ("working" if session.chat else "starting")
-        hints = [("Esc", "cut"), ("Up", "edit queued") if session.queue else ("Enter", "queue")]
+        hints = [
+            ("Esc", "cut"),
+            ("Up", "edit queued") if session.queue else ("Enter", "add a line"),
+        ]
     elif session.stopped:
         hints = [("Enter", "send a correction"), ("Ctrl+R", "retry"), ("/undo", "file changes")]
     else:

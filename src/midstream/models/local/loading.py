@@ -54,16 +54,25 @@ def load_engine(
     return _engines[key]
 
 
+def downloaded(name: str) -> Path | None:
+    """The folder of a whole copy on disk, if there is one. The hub is not asked."""
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError):
+        folder = Path(snapshot_download(name, allow_patterns=_FILES, local_files_only=True))
+        if _is_whole(folder):
+            return folder
+    return None
+
+
 def fetch(name: str, tell: Callable[[str], None], abandoned: threading.Event) -> Path:
     """The model's folder. A whole copy on disk is used without asking the hub."""
     import httpx2
     from huggingface_hub import errors, snapshot_download
 
     try:
-        with suppress(OSError):
-            folder = Path(snapshot_download(name, allow_patterns=_FILES, local_files_only=True))
-            if _is_whole(folder):
-                return folder
+        if folder := downloaded(name):
+            return folder
         progress = _progress(name, tell, abandoned)
         folder = Path(snapshot_download(name, allow_patterns=_FILES, tqdm_class=progress))
         tell(f"Downloaded {name}. Reading its weights.")
