@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -100,7 +101,8 @@ class Editor:
 
     def words(self, kind="agent_message_chunk"):
         chunks = [each["content"] for each in self.updates if each["sessionUpdate"] == kind]
-        return "".join(chunk.get("text", "[image]") for chunk in chunks)
+        said = "".join(chunk.get("text", "[image]") for chunk in chunks)
+        return re.sub(r"```text\nPython: .*\n```\s*", "", said)  # A session opens with this.
 
     @property
     def statuses(self):

@@ -219,7 +219,7 @@ async def test_a_world_is_shown_and_a_new_conversation_gets_its_own(tmp_path):
 
 
 async def test_a_conversation_that_cannot_open_ends_the_chat_with_the_reason(tmp_path):
-    app = ChatApp(Session(Agent(ScriptedModel(), workspace=tmp_path), None), True)
+    app = ChatApp(Session(Setup(Agent(ScriptedModel(), workspace=tmp_path), True)))
     await app.run_async(headless=True)
     assert "no conversation to continue" in str(app.failure)
 

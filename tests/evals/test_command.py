@@ -76,7 +76,7 @@ def test_a_killed_comparison_resumes_and_then_refuses_another_setup(folder):
         other = midstream(folder, *flags, "--max-steps", "2", server=server)
     assert [asked(each) for each in server.requests] == [0, 0, 1, 1, 1, 2, 2, 2]
     assert second.returncode == 1 and "3 of 6 attempts to make" in second.stderr
-    assert "4/6 a ✗ t1\\x1b[2J" in second.stderr and "wants a valid key" in second.stderr
+    assert "4/6 a ✗ t1\\x1b[2J" in second.stderr and "to a valid key" in second.stderr
     assert "33.3% (6.1% to 79.2%)" in second.stdout and "2 paired" in second.stdout
     report = json.loads(third.stdout)
     assert (third.returncode, third.stderr, report["missing"]) == (0, "", 0)

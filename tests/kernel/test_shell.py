@@ -55,10 +55,10 @@ async def test_exit_ends_the_block_and_keeps_the_state(ready):
     assert run.text == "" and "Line 2 did not run" in run.outcome.error
 
 
-async def test_set_e_stops_a_loop_and_lasts(ready):
+async def test_set_e_stops_a_loop_and_ends_with_its_block(ready):
     loop = "for i in 1 2; do echo $i; false; echo no; done"
     assert (await failed(ready, "shell", f"set -euo pipefail\n{loop}")).text == "1\n"
-    assert (await failed(ready, "shell", loop)).text == "1\n"
+    assert await shown(ready, "shell", loop) == "1\nno\n2\nno\n"
 
 
 @pytest.mark.parametrize("end", ["kill -9 $$", "exec false", "trap : EXIT; exit 1"])

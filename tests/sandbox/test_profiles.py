@@ -49,7 +49,7 @@ def test_call_numbers_match_the_kernels_headers(kind):
 
 @pytest.mark.parametrize("kind", seccomp.MACHINES)
 def test_the_filter_judges_alike_on_each_architecture(kind, monkeypatch):
-    monkeypatch.setattr(landlock, "_can_copy_sockets", lambda: False)
+    monkeypatch.setattr(landlock, "can_copy_sockets", lambda: False)
     rules = landlock._filter(version=2, network=False)
     assert set(rules) <= set(seccomp.numbers("x86_64"))
     program, mark, calls = (

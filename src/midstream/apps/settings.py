@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -160,11 +160,12 @@ def takes_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def gather(**arguments: Any) -> None:
-        flags = {field.name: arguments.pop(field.name) for field in fields(Settings)}
+        flags = {each.name: arguments.pop(each.name) for each in shared}
         command(settings=Settings(**flags), **arguments)
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
-    shared = list(inspect.signature(Settings).parameters.values())
+    taken = {each.name for each in own}  # `learn` has a --read-only of its own.
+    shared = [p for p in inspect.signature(Settings).parameters.values() if p.name not in taken]
     gather.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
     gather.__annotations__ = {each.name: each.annotation for each in own + shared}
     return gather

@@ -69,7 +69,7 @@ class PythonKernel:
         self._held = ""
         """What background work printed while no block was open."""
         self._housekeeping = asyncio.Lock()
-        self._closed = self._reconfined = False
+        self._closed = self._closing = self._reconfined = False
         self._languages: set[Language] = set()
         """Those that this worker has run."""
         self._toolsets: dict[tuple[Binding, ...], int] = {}
@@ -117,8 +117,12 @@ class PythonKernel:
     async def _restart(self) -> None:
         saved, jobs = await self.save(), self.confinement.jobs()
         async with self._housekeeping:
-            await self._exit()
-            await self._link.close()
+            self._closed = True  # Its exit is no death to recover from.
+            try:
+                await self._exit()
+                await self._link.close()
+            finally:
+                self._closed = self._closing
             await self.confinement.stop_processes()
             self._reconfined, self._standby, self._checkpointed = False, None, None
             self._toolsets, self._languages, self._state = {}, set(), 0
@@ -204,7 +208,7 @@ class PythonKernel:
             return lost
 
     async def close(self) -> None:
-        self._closed = True
+        self._closed = self._closing = True
         closed: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         closed.set_result(Outcome("died", "The kernel was closed."))
         for block in self._blocks.values():

@@ -18,7 +18,7 @@ _BESIDE = {
 }
 _GO = ("go.env", "VERSION", "pkg", "src")
 # By its variable: a manager's usual folder. The sandbox's HOME differs, so each must be named.
-_MANAGERS = {"RUSTUP_HOME": ".rustup", "UV_PYTHON_INSTALL_DIR": ".local/share/uv/python"}
+_MANAGERS = {"RUSTUP_HOME": ".rustup"}
 _PASSED_ON = ("TZ", "PYENV_ROOT", "PYENV_VERSION", "RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME")
 _INDEXES = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "npm_config_registry", "NPM_CONFIG_REGISTRY")
 _MOST_LINKS = 200

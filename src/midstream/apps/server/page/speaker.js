@@ -164,11 +164,18 @@ export class Speaker {
     this.calls.get(id).state.textContent = clip(`${amount} ${message}`, 60);
   }
 
+  call_detached({ id }) {
+    const { element, state } = this.calls.get(id);
+    element.className = "call detached";
+    state.textContent = "still running, and cannot be stopped";
+  }
+
   call_ended({ id, status, result, time }) {
     this.#timeline?.end(id, time, status !== "done");
     const { element, details, state, began } = this.calls.get(id);
     element.className = `call ${status}`;
     state.textContent = status === "done" ? duration(time - began) : status;
+    if (status === "cancelled") state.textContent = result === "It was not made." ? "not made" : "stopped: outcome unknown";
     if (result) details.append(make("pre", visible(clip(result, 20_000))));
   }
 

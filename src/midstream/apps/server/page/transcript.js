@@ -7,6 +7,7 @@ export class Transcript {
   running = false;
   #speakers = new Map();
   #cards = new Map();
+  #detached = new Map();
   #element;
   #tray;
   #answer;
@@ -25,8 +26,11 @@ export class Transcript {
   show(event) {
     const { type, parent } = event;
     this.#skew = event.time - Date.now() / 1000;
+    const owner = type === "call_ended" && this.#detached.get(event.id);
+    if (owner) return owner.call_ended(event);
     if (type === "task_started" || !this.#speakers.has(parent)) this.#begin(event);
     this.#speakers.get(parent)[type]?.(event);
+    if (type === "call_detached") this.#detached.set(event.id, this.#speakers.get(parent));
     if (type === "approval_requested") this.#ask(event);
     if (type === "approval_answered") this.#dismiss(event.id);
     if (type === "task_started" && !parent) this.running = true;
