@@ -68,7 +68,10 @@ def flags(path, command, shared):
 
 def commands():
     shared = {
-        flag for each in cli._load("chat").params for flag in (*each.opts, *each.secondary_opts)
+        flag
+        for each in cli._load("chat").params
+        for flag in (*each.opts, *each.secondary_opts)
+        if flag.startswith("-")
     }
     yield from (f"$ midstream SHARED {flag}" for flag in shared)
     for name in cli._COMMANDS:

@@ -170,6 +170,7 @@ class Agent(AgentSettings, Generic[Output]):
         history: History = (),
         id: str | None = None,
         approvals: Approvals | None = None,
+        variables: Mapping[str, Any] | None = None,
     ) -> Result[Output]:
         """Do one task, and wait for it. This works inside a notebook too."""
         return wait_for(
@@ -183,6 +184,7 @@ class Agent(AgentSettings, Generic[Output]):
                 history=history,
                 id=id,
                 approvals=approvals,
+                variables=variables,
             )
         )
 
@@ -198,11 +200,12 @@ class Agent(AgentSettings, Generic[Output]):
         history: History = (),
         id: str | None = None,
         approvals: Approvals | None = None,
+        variables: Mapping[str, Any] | None = None,
     ) -> Result[Output]:
         """Do one task. A limit is a result; a fault, such as a missing key, raises `TaskFailed`.
 
-        `approvals` answers the `pending` calls of the conversation that `resume` names. The other
-        keywords are those of `conversation`.
+        `approvals` answers the `pending` calls of the conversation that `resume` names.
+        `variables` are set in the kernel first. The other keywords are those of `conversation`.
         """
         if approvals and not resume:
             raise MidstreamError("approvals= needs resume=, with the conversation that waits.")
@@ -223,7 +226,10 @@ class Agent(AgentSettings, Generic[Output]):
         chat._bus.reader = None  # Nobody reads the events, so none are kept.
         if not on_event:
             chat._bus.observers.append(_log_warning)
-        async with chat, aclosing(chat.send(task, images, approvals=approvals)) as events:
+        async with (
+            chat,
+            aclosing(chat.send(task, images, approvals=approvals, variables=variables)) as events,
+        ):
             try:
                 async for _ in events:
                     pass

@@ -221,6 +221,18 @@ class ImageShown(Event):
 
 
 @_event
+class TableShown(Event):
+    """The first rows of a table that a statement showed, or that is about to be the answer."""
+
+    origin: str
+    """The id of the statement, or empty for the answer."""
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str | None, ...], ...]
+    total: int
+    """How many rows the whole table has."""
+
+
+@_event
 class CallStarted(Event):
     """A tool is about to run. `statement` is `None` for a direct native call."""
 
@@ -357,6 +369,19 @@ class HistoryCompacted(Event):
     messages: tuple[Message, ...]
     usage: Usage = field(default_factory=Usage)
     """What writing the summary took."""
+
+
+@_event
+class Rewound(Event):
+    """The conversation went back to before a task: its history, variables and files."""
+
+    to: int
+    """The log's number for that task's `TaskStarted`."""
+    task: str
+    messages: tuple[Message, ...]
+    """The history from now on."""
+    detail: str = ""
+    """What was not taken back, such as tool calls."""
 
 
 @_event

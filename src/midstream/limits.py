@@ -32,6 +32,10 @@ class Limits:
     """With more tools than this, they are found by search instead of being listed."""
     tool_result_mb: float = 32
     """Size of one tool call's result, as JSON."""
+    table_mb: float = 1_024
+    """Size of the tables and arrays in one argument, result or variable, to or from code."""
+    saved_mb: float = 2_048
+    """Size of the variables that are saved for a resume, a rewind or a crash."""
     memory_mb: int = 8_192
     """Memory of the kernel."""
     processes: int = 256

@@ -137,7 +137,8 @@ async def started(folder, *flags, home=None):
             yield editor
         assert not [each for each in faults if each.get("id", 0) is None]
         assert editor.process.returncode == 0
-        assert await editor.process.stdout.read() == b""
+        rest = (await editor.process.stdout.read()).splitlines()
+        assert all(json.loads(line)["method"] == "session/update" for line in rest)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

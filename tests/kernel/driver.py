@@ -52,6 +52,9 @@ class Run:
         self.chunks.append((statement, text))
         self.changed.set()
 
+    def table(self, statement, preview):
+        pass
+
     def image(self, statement, image, path):
         self.images.append((image, path))
 

@@ -111,6 +111,8 @@ def nothing_starts_after_a_stop(run):
     announced, stopped = set(), False
     for record in run.trace:
         match record:
+            case {"what": "fault", "kind": "cut", "point": "task_ended"}:
+                pass  # No task is running, though the next may be waiting its turn.
             case {"what": "fault", "kind": "cut" | "raise"}:
                 stopped = True
             case {"what": "sent"} | {"event": {"type": "task_ended", "roles": []}}:

@@ -105,7 +105,7 @@ def test_variables_and_deleting(tmp_path, private_home):
         journal.save_variables(b"\nwalrus\xff", {"f": "an open file"})
         journal.append(e.Notice("later"))
     with closing(Log().open(journal.id)) as again:
-        assert again.variables() == (b"\nwalrus\xff", {"f": "an open file"}, 1)
+        assert again.variables() == (b"\nwalrus\xff", {"f": "an open file"}, 1, {})
         with pytest.raises(ConversationBusy, match="open elsewhere"):
             Log().delete(journal.id)
     assert [path for path in private_home.iterdir() if path.stat().st_mode & 0o077] == []

@@ -23,6 +23,7 @@ EXTRAS = {
     "alfworld": ("alfworld", "textworld"),
     "bedrock": ("boto3",),
     "browser": _BROWSER,
+    "data": ("pyarrow",),
     "gym": ("gymnasium", "pillow"),
     "js": ("deno", "tree-sitter-javascript", "tree-sitter-typescript"),
     "jupyter": ("jupyter-client",),

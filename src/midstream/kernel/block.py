@@ -6,11 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
+from midstream.errors import MidstreamError
 from midstream.kernel.frames import Frame, InvalidFrame
 from midstream.kernel.languages import preparer
 from midstream.kernel.link import SupervisorLink, WorkerDied
-from midstream.kernel.protocol import Binding, Halt, Host, HostCall, Outcome, Raise, Source
+from midstream.kernel.protocol import Binding, Exact, Halt, Host, HostCall, Outcome, Raise, Source
 from midstream.kernel.tasks import start_soon
+from midstream.kernel.transfer import Transfer
+from midstream.kernel.worker.proxies import EXACT
+from midstream.live import shown
 from midstream.reply.pieces import Language
 
 SIGNALS = 4
@@ -25,6 +29,7 @@ class BlockOwner(Protocol):
 
     running: list["PythonBlock"]
     """The blocks that have a statement on the stack, outermost first."""
+    transfer: Transfer
 
     def starting(self, block: "PythonBlock") -> None: ...
 
@@ -45,6 +50,7 @@ class PythonBlock:
         self._owner, self._link = owner, link
         self._prepare = preparer(language, [binding.name for binding in bindings])
         self._overlapping = {binding.name for binding in bindings if binding.overlaps}
+        self._bindings = {binding.name: binding for binding in bindings}
         self.statement = ""
         """The one that is running or ran last."""
         self.death: asyncio.Future[Outcome] | None = None
@@ -196,9 +202,13 @@ class PythonBlock:
     async def _call(self, id: int, call: HostCall) -> None:
         answer: dict[str, Any]
         try:
-            answer = {"value": await self.host.call(call)}
+            if EXACT in call.arguments:
+                await asyncio.to_thread(self._unpack, call)
+            answer = {"value": (value := await self.host.call(call))}
+            if isinstance(value, Exact):
+                answer = {"exact": await asyncio.to_thread(self._pack, call, value)}
         except Raise as error:
-            answer = {"kinds": error.kinds, "message": error.message}
+            answer = {"kinds": error.kinds, "message": error.message, "details": error.details}
         except Halt:
             answer = {"stop": "halt"}
         except asyncio.CancelledError:
@@ -210,6 +220,26 @@ class PythonBlock:
             self._answer(id, answer)
             if "stop" in answer and not call.early:
                 self._signal_until_stopped(now=False)
+
+    def _unpack(self, call: HostCall) -> None:
+        keys, binding = call.arguments.pop(EXACT), self._bindings.get(call.name)
+        forms = dict(binding.exact) if binding else {}
+        for key in [key for key in call.arguments if isinstance(keys, list) and key in keys]:
+            try:
+                call.exact[key] = self._owner.transfer.unpack(
+                    call.arguments[key], forms.get(key, "")
+                )
+            except MidstreamError as error:
+                raise Raise(["TypeError"], f"{call.name}() cannot take {key!r}. {error}") from None
+            call.arguments[key] = shown(call.exact[key])
+
+    def _pack(self, call: HostCall, result: Exact) -> Any:
+        try:
+            return self._owner.transfer.pack(result.value)
+        except MidstreamError as error:
+            raise Raise(
+                ["TypeError"], f"{call.name} ran, but its result is lost. {error}"
+            ) from None
 
     def _answer(self, id: int, answer: dict[str, Any]) -> None:
         if self.death:

@@ -3,9 +3,10 @@
 import asyncio
 import base64
 import binascii
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,15 +15,17 @@ from zlib import crc32
 from midstream.errors import MidstreamError
 from midstream.kernel import languages, recovery
 from midstream.kernel.block import CLOSED, PythonBlock
-from midstream.kernel.frames import PNG, Frame, InvalidFrame
+from midstream.kernel.frames import PNG, Frame, InvalidFrame, check_table
 from midstream.kernel.link import SupervisorLink, WorkerDied
 from midstream.kernel.manual import read_manual
 from midstream.kernel.protocol import Article, Binding, Block, Host, Kernel, Outcome, Saved
 from midstream.kernel.sandbox import Confinement, Sandbox, confine
 from midstream.kernel.tasks import start_soon
+from midstream.kernel.transfer import FOLDER, Transfer
 from midstream.limits import Limits
 from midstream.messages import Image
 from midstream.reply.pieces import Language
+from midstream.store.variables import Opener
 
 HOUSEKEEPING_SECONDS = 120
 """For a request that runs no statement, and so has no timeout of the loop's."""
@@ -62,6 +65,9 @@ class PythonKernel:
     def __init__(self, confinement: Confinement, limits: Limits) -> None:
         self.backend = confinement.backend
         self.confinement, self._limits = confinement, limits
+        # A Jupyter kernel runs apart from the process that we start, and is not told the folder.
+        self._temp = confinement.temp if type(self) is PythonKernel else None
+        self.transfer = Transfer(self._temp, int(limits.table_mb * 2**20))
         self._blocks: dict[int, PythonBlock] = {}
         self.running: list[PythonBlock] = []
         self._latest: PythonBlock | None = None
@@ -78,7 +84,7 @@ class PythonKernel:
         self._state = self._state_before_block = 0
         self._checkpointed: int | None = None
         self._standby: recovery.Standby | None = None
-        self._obstacle = ""
+        self._obstacle, self._saved_in_full = "", True
         self._saved, self._saved_state = Saved(b"", {}), 0
         self._recovery: asyncio.Task[Outcome] | None = None
         self._unreported_loss: asyncio.Task[Outcome] | None = None
@@ -87,7 +93,11 @@ class PythonKernel:
 
     async def connect(self) -> None:
         self._link = await SupervisorLink.start(
-            self.confinement, self._limits, self._receive, self._died
+            self.confinement,
+            self._limits,
+            self._receive,
+            self._died,
+            transfer=self._temp and str(self._temp / FOLDER),
         )
 
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block:
@@ -116,7 +126,19 @@ class PythonKernel:
 
     async def _restart(self) -> None:
         saved, jobs = await self.save(), self.confinement.jobs()
+        lost = saved.lost | await self.replace_variables(saved.data, saved.files)
+        gone = [*(f"{name} ({why})" for name, why in lost.items()), *(job.command for job in jobs)]
+        if gone:
+            self._held += (
+                f"[The sandbox restarted with other grants, and lost: {'; '.join(gone)}]\n"
+            )
+
+    async def replace_variables(
+        self, data: bytes, files: Mapping[str, Opener] = {}
+    ) -> dict[str, str]:
+        """Start afresh with saved variables. Returns those that could not be loaded."""
         async with self._housekeeping:
+            await self._recovered()
             self._closed = True  # Its exit is no death to recover from.
             try:
                 await self._exit()
@@ -128,12 +150,7 @@ class PythonKernel:
             self._toolsets, self._languages, self._state = {}, set(), 0
             self._saved, self._saved_state = Saved(b"", {}), 0
             await self.connect()
-        lost = saved.lost | await self.load(saved.data)
-        gone = [*(f"{name} ({why})" for name, why in lost.items()), *(job.command for job in jobs)]
-        if gone:
-            self._held += (
-                f"[The sandbox restarted with other grants, and lost: {'; '.join(gone)}]\n"
-            )
+        return await self.load(data, files)
 
     async def checkpoint(self) -> None:
         if self._blocks:  # A role's block falls with its caller's.
@@ -146,7 +163,7 @@ class PythonKernel:
                 with suppress(WorkerDied):
                     await self._fork()
                     if not self._standby:
-                        await self._save()
+                        await self._save(final=False)
                     self._checkpointed = self._state
 
     async def flush(self, stop: bool = False) -> str:
@@ -179,21 +196,49 @@ class PythonKernel:
         await self._recovered()  # An interpreter that cannot start is the fault to report.
         return await read_manual(self.confinement, package, notify)
 
-    async def save(self) -> Saved:
+    async def put(self, values: Mapping[str, Any], *, rename: bool = False) -> dict[str, str]:
+        packed = {}
+        for name, value in values.items():
+            try:
+                packed[name] = await asyncio.to_thread(self.transfer.pack, value)
+            except MidstreamError as error:
+                raise MidstreamError(f"The variable {name}: {error}") from None
+        reply = await self._ask_once("put", values=packed, rename=rename)
+        self._state = next(self._ids)
+        for name, why in reply["lost"].items():
+            hint = " Add pyarrow to the sandbox's packages." * ("pyarrow" in why)
+            raise MidstreamError(f"The kernel cannot take the variable {name}: {why}.{hint}")
+        return dict(reply["shapes"])
+
+    async def get(self, name: str, rows: int = 0) -> Any:
+        reply = await self._ask_once("get", name=name, rows=rows)
+        if not reply["packed"]:
+            raise MidstreamError(f"Cannot get {name!r}: {reply['error']}")
+        return await asyncio.to_thread(self.transfer.unpack, reply["packed"][0])
+
+    async def _ask_once(self, command: str, **fields: Any) -> Frame:
+        await self._recovered()
+        try:
+            return await self._ask(command, **fields)
+        except WorkerDied:
+            raise MidstreamError("The interpreter died while a variable was crossing.") from None
+
+    async def save(self, *, final: bool = True) -> Saved:
         if self._saved_state != self._state:
             await self.checkpoint()  # Pickling runs the code's own methods, which may crash.
         async with self._housekeeping:
             await self._recovered()
             try:
-                await self._save()
+                await self._save(final=final)
             except WorkerDied:
                 why = "the interpreter died while saving them, so an older copy stands"
-                return Saved(self._saved.data, {EVERYTHING: why})
+                return Saved(self._saved.data, {EVERYTHING: why}, self._saved.files)
             return self._saved
 
-    async def load(self, data: bytes) -> dict[str, str]:
+    async def load(self, data: bytes, files: Mapping[str, Opener] = {}) -> dict[str, str]:
         if not data:
             return {}
+        await asyncio.to_thread(self.transfer.supply, files)
         if self._state:
             await self.checkpoint()
         async with self._housekeeping:
@@ -204,7 +249,10 @@ class PythonKernel:
                 return {EVERYTHING: "the interpreter died while loading them"}
             fresh, self._state = self._state == 0, next(self._ids)
             if fresh:
-                self._saved, self._saved_state = Saved(data, lost), self._state
+                self._saved, self._saved_state = (
+                    Saved(data, lost, self._openers(files)),
+                    self._state,
+                )
             return lost
 
     async def close(self) -> None:
@@ -248,6 +296,10 @@ class PythonKernel:
             self._print(frame["text"])
         elif frame["type"] == "image":
             self._show(frame["data"], frame["path"])
+        elif frame["type"] == "table":
+            check_table(frame)
+            if block := self._audience():
+                block.deliver(lambda host, statement: host.table(statement, frame))
         elif frame["type"] == "reply":
             self._replied(frame)
         elif frame["type"] != "call":
@@ -303,11 +355,20 @@ class PythonKernel:
         else:
             self._obstacle = "this system cannot hand over to a forked process"
 
-    async def _save(self) -> None:
-        if self._saved_state != self._state:
-            state, frame = self._state, await self._ask("save")
+    def _openers(self, names: Iterable[object]) -> dict[str, Opener]:
+        if not all(isinstance(name, str) and name.isalnum() for name in names):
+            raise InvalidFrame
+        return {str(name): partial(self.transfer.open, str(name)) for name in names}
+
+    async def _save(self, *, final: bool) -> None:
+        if self._saved_state != self._state or (final and not self._saved_in_full):
+            state, limit = self._state, int(self._limits.saved_mb * 10**6)
+            frame = await self._ask("save", limit=limit, final=final)
+            self._saved_in_full = final
             try:
-                self._saved = Saved(decode(frame["data"]), frame["lost"])
+                self._saved = Saved(
+                    decode(frame["data"]), frame["lost"], self._openers(frame["files"])
+                )
             except InvalidFrame:
                 raise WorkerDied from None
             self._saved_state = state

@@ -30,6 +30,7 @@ WORKER: dict[str, dict[str, tuple[type, ...]]] = {
     },
     "take": {"id": (int,)},
     "cancel": {"id": (int,)},
+    "table": {"columns": (list,), "rows": (list,), "total": (int,)},
     "image": {"data": (str,), "path": (str, NoneType)},
 }
 OUTCOME = {
@@ -47,7 +48,9 @@ REPLIES: dict[str, Any] = {
     "flush": {"recovery": (str,)},
     "exit": {},
     "variables": {"shapes": (dict,)},
-    "save": {"data": (str,), "lost": (dict,)},
+    "save": {"data": (str,), "lost": (dict,), "files": (list,)},
+    "put": {"shapes": (dict,), "lost": (dict,)},
+    "get": {"packed": (list,), "error": (str,)},
     "load": {"lost": (dict,)},
 }
 
@@ -75,6 +78,15 @@ def read(line: bytes, kinds: dict[str, dict[str, tuple[type, ...]]]) -> Frame:
 
 def check(frame: Frame, fields: dict[str, tuple[type, ...]]) -> None:
     if any(type(frame.get(name)) not in kinds for name, kinds in fields.items()):
+        raise InvalidFrame
+
+
+def check_table(preview: Frame) -> None:
+    check(preview, WORKER["table"])
+    rows = [preview["columns"], *preview["rows"]]
+    if not all(type(row) is list and all(type(x) in (str, NoneType) for x in row) for row in rows):
+        raise InvalidFrame
+    if None in preview["columns"]:
         raise InvalidFrame
 
 

@@ -115,6 +115,7 @@ class SupervisorLink:
         link = cls(process, call_bytes, on_frame, lambda *_: None)
         setup = {
             "main": "supervisor",
+            "transfer": None,
             "sources": sources(),
             "compiled": {sys.version: compiled()},
             "call_bytes": call_bytes,
@@ -232,7 +233,9 @@ class SupervisorLink:
             self._on_frame(frame)
 
     def _from_worker(self, line: bytes) -> None:
-        if len(line) > self._call_bytes and all(r[0] != "save" for r in self._requests.values()):
+        if len(line) > self._call_bytes and all(
+            r[0] not in ("save", "get") for r in self._requests.values()
+        ):
             raise InvalidFrame
         frame = frames.read(line, frames.WORKER)
         if frame["type"] != "reply":

@@ -1,11 +1,12 @@
 """What the loop asks of a kernel, and what a kernel may ask back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from midstream.messages import Image
 from midstream.reply.pieces import Language
+from midstream.store.variables import Opener
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,13 @@ class Binding:
     """Whether a call may start early: it is read-only and needs no approval."""
     file: tuple[str, str] | None = None
     """For a toolbox function, which runs in the kernel: the name and text of its file."""
+    rest: str = ""
+    """The keyword that takes any further positional arguments, as a list."""
+    exact: tuple[tuple[str, str], ...] = ()
+    """The keywords that take tables, arrays and decimals as they are, each with the form that its
+    tables should have, if any. `*` stands for all."""
+    raises: tuple[tuple[str, ...], ...] = ()
+    """Exceptions that the code can name, each as the `kinds` of a `Raise`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,18 +52,29 @@ class HostCall:
     early: bool = False
     reentrant: bool = False
     """Whether a block can be opened on this kernel while the call waits: not from a thread."""
+    exact: dict[str, Any] = field(default_factory=dict)
+    """The arguments that JSON cannot hold. `arguments` has a summary of each."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exact:
+    """Returned by `Host.call` for a value that holds a table, or bytes."""
+
+    value: Any
 
 
 class Raise(Exception):
     """Raised by `Host.call` to raise an exception in the calling code.
 
-    `kinds` names its class and then its bases. The code sees a class of the first name that
-    derives from the first built-in one.
+    `kinds` names its class and then its bases, as `NAME` or `MODULE:NAME`. `details` may have its
+    `args` and `attributes`.
     """
 
-    def __init__(self, kinds: Sequence[str], message: str) -> None:
+    def __init__(
+        self, kinds: Sequence[str], message: str, details: dict[str, Any] | None = None
+    ) -> None:
         super().__init__(message)
-        self.kinds, self.message = tuple(kinds), message
+        self.kinds, self.message, self.details = tuple(kinds), message, details or {}
 
 
 class Halt(Exception):
@@ -71,6 +90,9 @@ class Host(Protocol):
     def output(self, statement: str, text: str) -> None: ...
 
     def image(self, statement: str, image: Image, path: str | None) -> None: ...
+
+    def table(self, statement: str, preview: dict[str, Any]) -> None:
+        """`preview` has `columns`, the first `rows`, and the `total` of rows."""
 
     async def call(self, call: HostCall) -> Any:
         """Return a JSON value. Calls may overlap, and one that is not needed is cancelled."""
@@ -148,10 +170,16 @@ class Kernel(Protocol):
     async def manual(self, package: str, notify: Callable[[str], None]) -> list[Article]:
         """An installed package's public functions and classes. The namespace is not touched."""
 
-    async def save(self) -> "Saved":
-        """Serialise the variables, inside the sandbox."""
+    async def put(self, values: Mapping[str, Any], *, rename: bool = False) -> dict[str, str]:
+        """Set variables. Returns each name with its shape. With `rename`, none is overwritten."""
 
-    async def load(self, data: bytes) -> dict[str, str]:
+    async def get(self, name: str, rows: int = 0) -> Any:
+        """A variable, as data. With `rows`, a preview of that many if it is a table."""
+
+    async def save(self, *, final: bool = True) -> "Saved":
+        """Serialise the variables, inside the sandbox. `final` is for the end of a task."""
+
+    async def load(self, data: bytes, files: Mapping[str, Opener] = {}) -> dict[str, str]:
         """Bring saved variables back. Returns those that could not be, each with the reason."""
 
     async def close(self) -> None:
@@ -166,3 +194,5 @@ class Saved:
     """Opaque and untrusted: only ever opened inside a sandbox."""
     lost: dict[str, str]
     """The variables that could not be kept, each with the reason."""
+    files: Mapping[str, Opener] = field(default_factory=dict)
+    """The large variables, which `data` names. They can be read until the save after next."""

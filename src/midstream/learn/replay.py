@@ -147,6 +147,9 @@ class _Player:
 
     def output(self, statement: str, text: str) -> None: ...
 
+    def table(self, statement: str, preview: dict[str, Any]) -> None:
+        pass
+
     def image(self, statement: str, image: Image, path: str | None) -> None: ...
 
     def _returned_all(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from midstream.cancellation import run_to_end
@@ -37,13 +38,14 @@ from midstream.runtime.prompt import system_prompt
 from midstream.runtime.resources import SharedResources
 from midstream.runtime.retry import Retries
 from midstream.runtime.settings import AgentSettings, AroundCall, ToolCall, roles
-from midstream.runtime.subagents import RoleError, kernel_for, role_tool
+from midstream.runtime.subagents import RoleError, inlined, kernel_for, role_tool
 from midstream.runtime.surroundings import describe_surroundings
 from midstream.runtime.task import Task
 from midstream.runtime.user_code import code_step, feedback_on
 from midstream.text import describe
 from midstream.tools.approval import matches
 from midstream.tools.context import Context, with_context
+from midstream.tools.exceptions import lineage
 from midstream.tools.executor import CallRecord, ToolExecutor, UntimedTool, current_call
 from midstream.tools.invoke import check
 from midstream.tools.names import identifiers
@@ -151,6 +153,7 @@ class AgentRun:
         loop = await self.start(task)
         while loop.news:
             self.history.tell(loop.news.pop(0))
+        postscript = await self._give_data(task) + postscript
         self.history.tell(self._brief(task.text) + postscript, task.images)
         await loop.run()
 
@@ -173,7 +176,7 @@ class AgentRun:
 
     def answer_from_log(self, logged: Any) -> Any:
         """A logged answer, as the `output` type again."""
-        if logged is None or self.agent.output is None:
+        if logged is None or self.agent.output is None or any(self._final_answer._exact.values()):
             return logged
         return check(self._final_answer, {"value": logged}).values["value"]
 
@@ -209,11 +212,12 @@ class AgentRun:
         await run.prepare()
         return run
 
-    async def _call_role(self, role: AgentSettings, text: str) -> Task:
+    async def _call_role(self, role: AgentSettings, text: str, data: dict[str, Any]) -> Task:
         """Cancelling the call cuts the role's task, which then ends as any task does."""
         if any(each.agent.limits.depth <= below for below, each in enumerate(self._chain[::-1])):
             raise RoleError("Roles are nested as deeply as they may be. Do this task yourself.")
         task = Task(text, (), role.limits, self._task)
+        task.variables = data
         work = self._run_role(role, task, current_call.get())
         await run_to_end(work, partial(task.stop, "cut", "Its caller was stopped."))
         return task
@@ -296,6 +300,14 @@ class AgentRun:
         prompt = system_prompt(context, listed, typed, acting, instructions, surroundings)
         self.history.set_prompt(prompt, specs)
 
+    async def _give_data(self, task: Task) -> str:
+        """Put the task's data in variables. Returns what the model is told of it."""
+        if not (task.variables and self.agent.code and self.handle.kernel):
+            return inlined(task.variables)
+        shapes = await self.handle.kernel.put(task.variables, rename=bool(self._roles))
+        self.shared.checkpointer.variables_changed()
+        return f"\n\nIts data is in these variables:\n{describe_variables(shapes)}"
+
     def _brief(self, task: str) -> str:
         """The task, after the skills, docs and tools that suit it and are not in the history."""
         library, history = self.shared.skills.get(self.agent), self.history
@@ -369,10 +381,16 @@ def _acts_outside(tool: Tool) -> bool:
 
 
 def _binding(tool: Tool, tools: ToolSet) -> Binding:
+    keys = tools.keywords(tool)
+    words = {key: word for word, key in keys.items()}
+    rest = words.get(tool._rest, "")
     return Binding(
         tools.alias(tool),
-        tuple(tools.keywords(tool)),
+        tuple(takewhile(lambda word: word != rest, keys)),
         tools.stub(tool),
         overlaps=tool.read_only,
         file=(tool.file.name, tool.file.text) if isinstance(tool, Function) else None,
+        rest=rest,
+        exact=tuple((words.get(key, key), form) for key, form in tool._exact.items()),
+        raises=tuple(map(lineage, tool._raises)),
     )

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from midstream.cancellation import CancelToken
+from midstream.live import shown, summary
 from midstream.plural import counted
 from midstream.runtime.builtins import FINAL_ANSWER
 from midstream.runtime.context import StepContext
@@ -31,10 +32,11 @@ class AnswerChecker:
         self, agent: AgentSettings, tool: Tool, context: Context, task: CancelToken[TaskStop]
     ) -> None:
         self._agent, self._tool, self._context, self._task = agent, tool, context, task
-        self._refused = 0
+        self._refused, self._is_exact = 0, False
 
-    async def from_call(self, arguments: dict[str, Any]) -> Any:
+    async def from_call(self, arguments: dict[str, Any], exact: dict[str, Any]) -> Any:
         """The answer that the arguments of `final_answer` give. Raises `Refusal` or `Abort`."""
+        arguments, self._is_exact = arguments | exact, bool(exact)
         if not arguments or "value" in arguments:
             return await self._accept([arguments])
         readings: list[Any] = [arguments]
@@ -46,7 +48,7 @@ class AnswerChecker:
 
     async def from_text(self, text: str, context: StepContext) -> Any:
         """The answer that a reply without an action gives. Raises `Refusal` or `Abort`."""
-        readings = [_unfenced_answer(text, context)]
+        readings, self._is_exact = [_unfenced_answer(text, context)], False
         if self._agent.output is not None and isinstance(readings[0], str):
             with suppress(ValueError, RecursionError):
                 readings.append(_json_in(readings[0]))
@@ -70,6 +72,8 @@ class AnswerChecker:
         refusals = []
         for arguments in readings:
             try:
+                if self._is_exact:
+                    return check(self._tool, shown(arguments), arguments).values["value"]
                 return check(self._tool, arguments).values["value"]
             except Refusal as refusal:
                 if bug := refusal.__cause__:
@@ -144,4 +148,7 @@ def as_json(answer: Any) -> Any:
         return answer
     from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(answer, fallback=repr)
+    try:
+        return to_jsonable_python(answer, fallback=summary)
+    except UnicodeError:
+        return to_jsonable_python(answer, fallback=summary, bytes_mode="base64")

@@ -10,14 +10,16 @@ from midstream.cancellation import Cancelled
 from midstream.deadline import Deadline
 from midstream.events import ImageShown, Notice, OutputWritten
 from midstream.ids import new_id
-from midstream.kernel.protocol import Halt, HostCall, Raise
+from midstream.kernel.protocol import Exact, Halt, HostCall, Raise
 from midstream.kernel.sandbox.grants import REQUEST_ACCESS, Grant, Kind
 from midstream.messages import Image
 from midstream.runtime.builtins import ASK_FOR_ACCESS, FINAL_ANSWER
 from midstream.runtime.context import StepContext, StepStop
+from midstream.runtime.feedback import table_event
 from midstream.text import MESSAGE_CHARS, as_on_screen, clip
 from midstream.tools.approval import Allow
 from midstream.tools.context import Abort
+from midstream.tools.exceptions import details, lineage
 from midstream.tools.executor import CallRecord, Deferred, Denied, UntimedTool, scrubbed
 from midstream.tools.invoke import Refusal, check
 
@@ -67,6 +69,9 @@ class BlockHost:
         self.images.append(image)
         self._keep(f"[A figure, saved as {path}]\n" if path else "[A figure]\n")
 
+    def table(self, statement: str, preview: dict[str, Any]) -> None:
+        self._context.emit(table_event(statement, preview))
+
     async def call(self, call: HostCall) -> Any:
         if self.stop or self._deadline.cancelled:
             raise Halt
@@ -75,14 +80,19 @@ class BlockHost:
             raise Raise(["NameError"], f"{call.name} is not one of your tools")
         keys = self._context.callable.keywords(tool)
         arguments = {keys.get(name, name): value for name, value in call.arguments.items()}
-        record = CallRecord(tool, arguments, call.statement, shares_kernel=call.reentrant)
+        exact = {keys.get(name, name): value for name, value in call.exact.items()}
+        if isinstance(tool, UntimedTool) and len(arguments) == 1 and not exact:
+            arguments = {"task": next(iter(arguments.values()))}  # A lone argument has one meaning.
+        record = CallRecord(
+            tool, arguments, call.statement, shares_kernel=call.reentrant, exact=exact
+        )
         try:
             if tool is ASK_FOR_ACCESS:
                 return await self._request_access(**check(tool, arguments).values)
             if tool.name != FINAL_ANSWER:
                 return await self._execute(call, record)
             with self._deadline.interruptible():
-                self._halt(StepStop("answer", await self._context.accept_answer(arguments)))
+                self._halt(StepStop("answer", await self._context.accept_answer(arguments, exact)))
         except Denied as denied:
             self._halt(StepStop("refused"), str(denied))
         except Deferred as deferred:
@@ -96,8 +106,8 @@ class BlockHost:
         except Refusal as refusal:
             raise Raise(["TypeError"], refusal.message) from None
         except Exception as error:
-            kinds = [kind.__name__ for kind in type(error).__mro__]
-            raise Raise(kinds, scrubbed(clip(str(error), MESSAGE_CHARS))) from None
+            message = scrubbed(clip(str(error), MESSAGE_CHARS))
+            raise Raise(lineage(type(error)), message, details(error)) from None
         raise Halt
 
     async def ask_for_access(self, grant: Grant, reason: str) -> Allow | None:
@@ -155,7 +165,7 @@ class BlockHost:
             self._halt(StepStop("answer"))
             raise Cancelled
         self.images.extend(result.images)
-        return result.value
+        return result.value if result.exact is None else Exact(result.exact)
 
     def _halt(self, stop: StepStop, refusal: str = "") -> None:
         if not self.stop:

@@ -120,8 +120,11 @@ class EventBus:
             await self._wake.wait()
             self._wake.clear()
             while self._on_event and self._queue and not self._queue[0].held:
-                await self._call_back(self._on_event, self._queue[0])
+                error = await self._call_back(self._on_event, self._queue[0])
                 self._pass_to_reader()
+                if error:
+                    self._on_event = None
+                    self._on_failure(f"The event callback failed: {describe(error)}", error)
             self._advance()
 
     def _queue_up(self, event: Event | None) -> _Delivery:
@@ -153,13 +156,13 @@ class EventBus:
         if not self._queue:
             self._empty.set()
 
-    async def _call_back(self, on_event: OnEvent, delivery: _Delivery) -> None:
+    async def _call_back(self, on_event: OnEvent, delivery: _Delivery) -> Exception | None:
         if delivery.event is None:
-            return
+            return None
         self.sequence = delivery.sequence or self.sequence
         try:
             if inspect.isawaitable(returned := delivery.context.run(on_event, delivery.event)):
                 await returned
         except Exception as error:
-            self._on_event = None
-            self._on_failure(f"The event callback failed: {describe(error)}", error)
+            return error
+        return None

@@ -45,6 +45,7 @@ class Checkpointer:
         self._checkpoint: asyncio.Task[None] | None = None
         self._unsaved = self._ran_code = self._had_effects = False
         self._hazards: set[str] = set()
+        self._too_large: set[str] = set()
         self._next_save = 0.0
 
     def observe(self, event: Event) -> None:
@@ -99,14 +100,27 @@ class Checkpointer:
             self._emit(Notice(warning, "warning"))
         return tuple(self._handle.workspace / name for name in snapshot.files)
 
-    async def save_variables(self) -> None:
+    async def save_variables(self, *, final: bool = True) -> None:
         kernel = self._handle.kernel
         if not (self._journal and kernel and self._unsaved) or self._handle.never_started:
             return
-        self._unsaved, began = False, time.monotonic()
+        self._unsaved, began = not final, time.monotonic()
         try:
-            saved = await kernel.save()
-            await asyncio.to_thread(self._journal.save_variables, saved.data, saved.lost)
+            saved, room = (
+                await kernel.save(final=final),
+                int(self._handle.spec.limits.saved_mb * 10**6),
+            )
+            await asyncio.to_thread(
+                self._journal.save_variables, saved.data, saved.lost, saved.files, room
+            )
+            for name, why in saved.lost.items():
+                if " MB" in why and name not in self._too_large:
+                    self._too_large.add(name)
+                    self._emit(
+                        Notice(
+                            f"{name} is not saved for a resume: {why} (Limits.saved_mb).", "warning"
+                        )
+                    )
         except MidstreamError as error:
             self._emit(Notice(f"The variables could not be saved: {error}", "warning"))
         pause = max(_SAVE_AT_MOST_EVERY, (time.monotonic() - began) / _SAVING_SHARE)
@@ -121,7 +135,7 @@ class Checkpointer:
             with suppress(MidstreamError):  # Opening the next block reports a lost kernel.
                 await self._handle.kernel.checkpoint()
         if time.monotonic() > self._next_save:
-            await self.save_variables()
+            await self.save_variables(final=False)
 
     async def _take_snapshot(self) -> Snapshot | None:
         try:

@@ -44,8 +44,8 @@ class StepContext:
     emit: Callable[[Event], None]
     catch_up: Callable[[], Awaitable[None]]
     """Returns once the listeners have had their chance to cut at the events so far."""
-    accept_answer: Callable[[dict[str, Any]], Awaitable[Any]]
-    """Turns the arguments of `final_answer` into the answer, or raises `Refusal`."""
+    accept_answer: Callable[[dict[str, Any], dict[str, Any]], Awaitable[Any]]
+    """Turns the JSON and exact arguments of `final_answer` into the answer, or raises `Refusal`."""
     task: CancelToken[TaskStop]
     resend: ResendGuard = field(default_factory=ResendGuard)
     attempts: set[int] = field(default_factory=set)

@@ -1,31 +1,50 @@
 """A conversation: tasks in turn, on one kernel and one history."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+import os
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from copy import copy
+from dataclasses import replace
 from functools import partial
+from keyword import iskeyword
+from pathlib import Path
 from typing import Any, Generic, Self
 
 from midstream.cancellation import run_to_end, task_group
 from midstream.errors import MidstreamError
-from midstream.events import Event, ImageShown, Notice, TaskEnded, TaskMarked, TaskStarted
+from midstream.events import Event, ImageShown, Notice, Rewound, TaskEnded, TaskMarked, TaskStarted
 from midstream.kernel.tasks import start_soon
+from midstream.kernel.worker.tables import preview
+from midstream.live import is_table
 from midstream.messages import Image, Message
 from midstream.models.protocol import Model
 from midstream.reply.pieces import Language
 from midstream.runtime.agent_run import AgentRun
 from midstream.runtime.approvals import Approvals, PendingApprovals, continue_task
 from midstream.runtime.bus import EventBus, OnEvent
+from midstream.runtime.feedback import table_event
 from midstream.runtime.opening import OpenOptions, open_run
 from midstream.runtime.permissions import Permissions
-from midstream.runtime.resources import lease_models
+from midstream.runtime.resources import lease_models, temporary_workspace
 from midstream.runtime.result import Output, Result, TaskStop
+from midstream.runtime.rewinding import copy_workspace, rewind
 from midstream.runtime.settings import AgentSettings
 from midstream.runtime.task import Task
+from midstream.store.log import open_log
 from midstream.tools.tool import Tool
 
 Work = Callable[[Task], Awaitable[None]]
 
+_ANSWER_ROWS = 1_000
 _in_default_workspace: set[Task] = set()
 _SHARED_WORKSPACE = (
     "Tasks are running side by side in the current folder, so each can read the others' files. "
@@ -86,16 +105,21 @@ class Conversation(Generic[Output]):
         images: Sequence[Image] = (),
         *,
         approvals: Approvals | None = None,
+        variables: Mapping[str, Any] | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Give a task, and iterate over its events up to its `TaskEnded`.
 
         It waits for any task before it. Closing the iterator early cuts the task. An empty task
         stands for the environment's own goal. `approvals` answers the calls in `result.pending`,
-        and the task that waited for them goes on.
+        and the task that waited for them goes on. `variables` are set in the kernel first.
         """
         if not isinstance(message, str) or not (message.strip() or approvals or self._agent.env):
             raise MidstreamError("The task is empty. Say what to do, as text.")
         task = Task(message, images, self._agent.limits)
+        task.variables = dict(variables or {})
+        for name in task.variables:
+            if not (isinstance(name, str) and name.isidentifier()) or iskeyword(name):
+                raise MidstreamError(f"{name!r} cannot name a variable.")
         return self._perform(task, partial(self._ask_model, approvals), approvals, takes_notes=True)
 
     def execute(
@@ -151,6 +175,65 @@ class Conversation(Generic[Output]):
         """The kernel's variables, each with its shape. It waits for a running task."""
         async with self._between_tasks() as run:
             return await run.handle.kernel.variables() if run.handle.kernel else {}
+
+    async def get(self, name: str) -> Any:
+        """A copy of a kernel variable, as data. It waits for a running task."""
+        async with self._between_tasks() as run:
+            if not run.handle.kernel:
+                raise MidstreamError("This agent runs no code, so it has no variables.")
+            return await run.handle.kernel.get(name)
+
+    async def rewind(self, tasks: int = 1) -> Rewound:
+        """Take history, variables and files back to before the last task, or the last few.
+
+        Tool calls are not undone. The event that it returns names them, and the model is told.
+        """
+        async with self._between_tasks() as run:
+            if not self._bus.journal or self._agent.temporary:
+                raise MidstreamError(
+                    "A rewind needs the log, and a workspace that is not TEMPORARY."
+                )
+            await run.shared.checkpointer.save_variables()
+            self._pending.withdraw(run)
+            event = await rewind(run, open_log(self._agent.store), self._bus.journal, tasks)
+            run.shared.checkpointer.variables_changed()
+            await run.shared.checkpointer.save_variables()
+            await self._bus.drain()
+            return event
+
+    @asynccontextmanager
+    async def fork(
+        self, workspace: str | os.PathLike[str] | None = None, *, on_event: OnEvent | None = None
+    ) -> AsyncIterator["Conversation[Output]"]:
+        """An independent copy of the history, variables and files, for `async with`.
+
+        Its files go in `workspace`, which must be empty, or else in a folder that goes with it.
+        """
+        async with AsyncExitStack() as stack:
+            async with self._between_tasks() as run:
+                if run.handle.notebook:
+                    raise MidstreamError(
+                        "A notebook's kernel is its owner's, so it cannot be forked."
+                    )
+                folder = Path(workspace).resolve() if workspace else temporary_workspace(stack)
+                await run_to_end(asyncio.to_thread(copy_workspace, run.handle.workspace, folder))
+                agent = copy(self._agent)
+                agent.workspace, agent.temporary, agent.ask = folder, False, tuple(self.ask)
+                sandbox = run.handle.spec.sandbox
+                agent.sandbox = replace(sandbox, python=run.permissions.python or sandbox.python)
+                saved = await run.handle.kernel.save() if run.handle.kernel else None
+                options = replace(
+                    self._options,
+                    model=run.model,
+                    resume=False,
+                    id=None,
+                    history=self.history,
+                    variables=saved,
+                )
+                other = await stack.enter_async_context(
+                    Conversation[Output](agent, options, on_event)
+                )
+            yield other
 
     async def switch_model(self, model: Model) -> None:
         """Go on with another model, on the same kernel and history. It waits for a running task."""
@@ -302,6 +385,7 @@ class Conversation(Generic[Output]):
         files = await checkpointer.finish_snapshot()
         if not was_cut:  # Somebody who pressed Esc is waiting, so it is done afterwards.
             await checkpointer.save_variables()
+        self._show_answer(task.ending.answer)
         await self._bus.drain()
         ended = task.ended_event()
         self._task, self._cause = None, task.ending.cause
@@ -310,6 +394,12 @@ class Conversation(Generic[Output]):
         await self._bus.commit(ended)
         self._bus.end_reader()
         await checkpointer.save_variables()
+
+    def _show_answer(self, answer: Any) -> None:
+        if isinstance(answer, Image):
+            self._bus.emit(ImageShown("", answer))
+        elif is_table(answer):
+            self._bus.emit(table_event("", preview(answer, _ANSWER_ROWS)))
 
     def _set_result(self, run: AgentRun, ended: TaskEnded, answer: Any, **more: Any) -> None:
         self.result = Result(

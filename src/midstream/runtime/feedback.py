@@ -6,15 +6,19 @@ from difflib import get_close_matches
 from typing import Any
 
 from midstream.errors import MidstreamError
-from midstream.events import Ending
+from midstream.events import Ending, TableShown
 from midstream.kernel.protocol import Outcome
+from midstream.kernel.worker.tables import preview
+from midstream.live import is_table
 from midstream.messages import Call, CallResult, Message, Part, Reasoning, Text
 from midstream.models.protocol import Truncated
 from midstream.runtime.context import Feedback, StepContext
 from midstream.text import clip, join
 from midstream.tools.executor import CallRecord
+from midstream.tools.results import ToolResult
 
 _CALLS_LISTED = 8
+_ROWS_SHOWN = 10
 _NOT_THERE = ("FileNotFoundError", "ModuleNotFoundError", "NameError")
 _UNKNOWN_NAME = re.compile(r"^NameError: name '(\w{1,100})'", re.MULTILINE)
 _TRUNCATIONS = {
@@ -142,3 +146,28 @@ def messages(parts: Sequence[Part], reports: Sequence[Feedback], note: str) -> t
     answers += [image for report in fenced for image in report.images]
     turns = Message("assistant", tuple(parts)), Message("user", tuple(answers))
     return tuple(turn for turn in turns if turn.parts)
+
+
+def table_event(origin: str, preview: dict[str, Any]) -> TableShown:
+    rows = tuple(map(tuple, preview["rows"]))
+    return TableShown(origin, tuple(preview["columns"]), rows, preview["total"])
+
+
+async def on_live_result(name: str, result: ToolResult, context: StepContext) -> str:
+    """For a native call that returned a table or bytes: its start, and where code can find it."""
+    said = result.text
+    if is_table(result.exact):
+        start = preview(result.exact, _ROWS_SHOWN)
+        said = join(
+            result.value,
+            *(",".join(x or "" for x in row) for row in (start["columns"], *start["rows"])),
+        )
+    if context.kernel is None:
+        return said
+    try:
+        [(variable, shape)] = (
+            await context.kernel.put({f"{name}_result": result.exact}, rename=True)
+        ).items()
+    except MidstreamError as error:
+        return join(said, str(error))
+    return join(said, f"All of it is in the variable {variable}: {shape}")

@@ -46,11 +46,15 @@ class History:
     def tell(self, text: str, images: Sequence[Image] = ()) -> None:
         self.add(Message("user", (Text(text), *images)))
 
-    def replace(self, summary: Message, usage: Usage) -> None:
-        self.messages = [summary]
+    def go_back(self, messages: Sequence[Message]) -> None:
+        """The caller emits the event."""
+        self.messages = list(messages)
         self.skills.clear()
         self.compactions += 1
         self.tokens = self.prompt_tokens + _tokens(self.messages)
+
+    def replace(self, summary: Message, usage: Usage) -> None:
+        self.go_back([summary])
         self._emit(HistoryCompacted((summary,), usage))
 
 

@@ -109,7 +109,7 @@ class NativeCalls:
             with deadline.running(), self._step.on_cancel(deadline.stop):
                 if call.tool.name == FINAL_ANSWER:
                     with deadline.interruptible():
-                        stop = StepStop("answer", await context.accept_answer(call.arguments))
+                        stop = StepStop("answer", await context.accept_answer(call.arguments, {}))
                     return _Ended(Feedback(feedback.ANSWER_GIVEN, call_id), stop)
                 result = await context.execute(call, deadline)
         except Denied as denied:
@@ -135,6 +135,8 @@ class NativeCalls:
         if call.ends_task:
             return _Ended(Feedback(feedback.ANSWER_GIVEN, call_id), StepStop("answer"))
         text = result.value if isinstance(result.value, str) and result.value else result.text
+        if result.exact is not None:
+            text = await feedback.on_live_result(context.offered.alias(call.tool), result, context)
         text = join(
             await feedback.shorten(join(text, result.note), context), feedback.caveats([call])
         )

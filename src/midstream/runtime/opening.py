@@ -12,6 +12,7 @@ from midstream.cancellation import run_to_end
 from midstream.errors import ConversationBusy, MidstreamError, require_workspace
 from midstream.events import Notice
 from midstream.ids import new_id
+from midstream.kernel.protocol import Saved
 from midstream.messages import Message
 from midstream.models.protocol import Model
 from midstream.runtime.agent_run import AgentRun
@@ -56,6 +57,8 @@ class OpenOptions:
     resume: str | bool = False
     id: str | None = None
     history: Sequence[Message] = ()
+    variables: Saved | None = None
+    """Another kernel's, to start with."""
     deps: Any = None
     seed: int | None = None
     waits_for_kernel: bool = True
@@ -135,6 +138,12 @@ async def open_run(
     for pattern in _unmatched([*ask, *(p for each in agents for p in each.ask)], run, shared):
         warn(f"ask={pattern!r} matches no tool, so it guards nothing.")
     run.history.add(*options.history)
+    if options.variables and handle.kernel:
+        saved = options.variables
+        if lost := saved.lost | await handle.kernel.load(saved.data, saved.files):
+            warn(said := f"These variables could not be copied: {', '.join(lost)}.")
+            news.append(said)
+        checkpointer.variables_changed()
     if journal and options.resume:
         kernel = None if handle.notebook else handle.kernel
         if ended := await restore(past, journal, kernel, run.history, bus.emit):

@@ -13,6 +13,7 @@ from midstream.events import (
     HistoryCompacted,
     MessageAdded,
     Notice,
+    Rewound,
     StatementEnded,
     StatementQueued,
     StatementStarted,
@@ -87,7 +88,7 @@ class ResumeState:
                 if message.role == "user":
                     self.untold.clear()
                     self._sources.clear()
-            case HistoryCompacted(messages):
+            case HistoryCompacted(messages) | Rewound(messages=messages):
                 self.messages = list(messages)
             case TaskStarted() | TaskEnded():
                 self.mid_task = isinstance(event, TaskStarted)
@@ -118,7 +119,7 @@ async def restore(
     """Load the saved variables, and say how things stand. Returns a killed task's logged end."""
     for effect in past.unknown:
         emit(Notice(f"The program was killed during {effect}: {_UNKNOWN}.", "warning"))
-    variables = await _load(past, journal, kernel, emit) if kernel and past.last_statement else ""
+    variables = await _load(past, journal, kernel, emit) if kernel else ""
     if notice := past.notice(variables):
         history.add(notice)
     if not past.mid_task:
@@ -132,7 +133,9 @@ async def _load(
     past: ResumeState, journal: Journal, kernel: Kernel, emit: Callable[[Event], None]
 ) -> str:
     saved = await asyncio.to_thread(journal.variables)
-    lost = saved.lost | await kernel.load(saved.data) if saved else {}
+    if not (saved or past.last_statement):
+        return ""
+    lost = saved.lost | await kernel.load(saved.data, saved.files) if saved else {}
     if lost:
         emit(Notice(f"These variables could not be kept: {', '.join(lost)}.", "warning"))
     kept = ", ".join(await kernel.variables())

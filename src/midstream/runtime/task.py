@@ -1,6 +1,6 @@
 """One task while it runs: the handle by which it is corrected or stopped."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from midstream.cancellation import CancelToken
@@ -23,6 +23,8 @@ class Task:
         self, text: str, images: Sequence[Image], limits: Limits, caller: "Task | None" = None
     ) -> None:
         self.text, self.images = text, images
+        self.variables: Mapping[str, Any] = {}
+        """Data that comes with it, by name."""
         self.token = CancelToken[TaskStop]()
         self.budget: Budget = Budget(
             limits, lambda why: self.stop("limit", why), caller.budget if caller else None

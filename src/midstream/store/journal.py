@@ -4,16 +4,15 @@ import asyncio
 import json
 import sqlite3
 from collections import defaultdict
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from midstream import events
 from midstream.errors import MidstreamError
 from midstream.events import Event
 from midstream.store.database import Database
-from midstream.store.ids import file_name
-from midstream.store.private import make_private, storing, write_private
 from midstream.store.scrub import Scrubber
+from midstream.store.variables import Opener, SavedVariables, VariableFiles
 from midstream.store.writer import LONGEST_DELAY, SHORT_DELAY, Write
 
 _Streamed = events.TextWritten | events.ReasoningWritten | events.CodeWritten | events.OutputWritten
@@ -44,18 +43,6 @@ _SPEND = """UPDATE conversations SET input_tokens = input_tokens + ?1,
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class SavedVariables(NamedTuple):
-    data: bytes
-    """Made by sandboxed code: open it only in a sandbox."""
-    lost: dict[str, str]
-    sequence: int
-    """That of the last event logged before they were saved."""
-
-
-def variables_path(folder: Path, id: str) -> Path:
-    return folder / "variables" / file_name(id)
-
-
 class Journal:
     """Made by `Log`. Append from one thread at a time."""
 
@@ -63,7 +50,8 @@ class Journal:
         self.id = id
         self._database = database
         self._lock: sqlite3.Connection | None = lock
-        self._last = last
+        self._last = self._task_start = last
+        self._variables = VariableFiles(database.folder, id)
         self.is_due = False
         """Whether an ending waits. Those come in runs, so the owner flushes them together."""
         self._scrubber = Scrubber()
@@ -86,6 +74,8 @@ class Journal:
         if isinstance(event, _Streamed):
             self._stream(event, sequence)
             return sequence
+        if isinstance(event, events.TaskStarted) and not event.roles:
+            self._task_start = sequence
         if isinstance(event, events.TaskStarted) and not event.roles and self._last:
             self._scrubber = Scrubber()
             self._recent.clear()
@@ -131,27 +121,22 @@ class Journal:
                 self._lock = None
                 lock.close()
 
-    def save_variables(self, data: bytes, lost: dict[str, str]) -> None:
-        """Replaces the saved variables. They have a file, so that their size delays no writer.
-
-        It may run on another thread than `append`.
-        """
+    def save_variables(
+        self,
+        data: bytes,
+        lost: dict[str, str],
+        files: Mapping[str, Opener] = {},
+        most_bytes: int = 2**31,
+    ) -> None:
+        """Replaces the saved variables. It may run on another thread than `record`."""
         self._require_open()
-        header = _encode({"lost": self._scrubber.value(lost), "sequence": self._last})
+        saved = SavedVariables(data, self._scrubber.value(lost), self._last, files)
         self.flush()
-        path = variables_path(self._database.folder, self.id)
-        with storing(self._database.folder):
-            make_private(path.parent)
-            write_private(path, header.encode(), b"\n", data)
+        self._variables.save(saved, self._task_start, most_bytes)
 
-    def variables(self) -> SavedVariables | None:
-        with storing(self._database.folder):
-            try:
-                with variables_path(self._database.folder, self.id).open("rb") as file:
-                    header = json.loads(file.readline())
-                    return SavedVariables(file.read(), header["lost"], header["sequence"])
-            except (FileNotFoundError, ValueError):
-                return None
+    def variables(self, before: int | None = None) -> SavedVariables | None:
+        """The latest that were saved, or the latest from before that event."""
+        return self._variables.read(before)
 
     def _stream(self, event: _Streamed, sequence: int) -> None:
         """There is one of these for each token, so it does no more than it must."""

@@ -15,8 +15,9 @@ from midstream.messages import Usage
 from midstream.store import ids
 from midstream.store.database import connect
 from midstream.store.home import home
-from midstream.store.journal import Journal, SavedVariables, variables_path
+from midstream.store.journal import Journal
 from midstream.store.private import is_locked, make_private, storing, try_lock
+from midstream.store.variables import SavedVariables, VariableFiles
 from midstream.store.writer import Write
 
 __all__ = ["Journal", "Log", "SavedVariables", "Summary", "open_log"]
@@ -175,7 +176,7 @@ class Log:
         lock = self._lock(id)
         with storing(self._folder):
             try:
-                variables_path(self._folder, id).unlink(missing_ok=True)
+                VariableFiles(self._folder, id).delete()
                 self._database.commit(
                     [
                         Write("DELETE FROM events WHERE conversation = ?", [id]),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from midstream.tools.names import identifiers
-from midstream.tools.schema import Schema, properties, required, top_shape
+from midstream.tools.schema import PYTHON_TYPE, Schema, properties, required, top_shape
 
 _ONE = ("items", "additionalItems", "additionalProperties", "not", "contains", "if", "then", "else")
 _MANY = ("items", "prefixItems", "allOf", "anyOf", "oneOf")
@@ -77,6 +77,7 @@ def _modernise(schema: Schema) -> Schema:
 
 def _with_items(schema: Schema) -> Schema:
     """OpenAI refuses an array without `items`, which is how a tuple is written."""
+    schema.pop(PYTHON_TYPE, None)
     kind = schema.get("type")
     is_array = kind == "array" or (isinstance(kind, list) and "array" in kind)
     if is_array and not isinstance(schema.get("items"), dict):

@@ -60,6 +60,8 @@ class CallRecord:
     id: str = field(default_factory=new_id)
     shares_kernel: bool = True
     """Whether a role may run its code in the caller's kernel, which it cannot from a thread."""
+    exact: dict[str, Any] = field(default_factory=dict)
+    """The arguments that JSON cannot hold."""
     checked: Checked | None = None
     """Its validated form. The executor fills this in, unless the caller has."""
     approved: bool = False
@@ -83,6 +85,7 @@ CallHook = Callable[[CallRecord, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 class UntimedTool(Tool):
     """A tool that has limits of its own, such as a role. Its time is not its caller's."""
 
+    _takes_anything = True
     own_kernel = False
     """Whether it runs apart from its caller's kernel, so that native calls of it may overlap."""
 
@@ -120,7 +123,7 @@ class ToolExecutor:
     async def execute(self, call: CallRecord, deadline: Deadline | None = None) -> ToolResult:
         """Raises `Refusal`, `Denied`, `Deferred`, `Cancelled`, or whatever the tool raises."""
         tool, deadline = call.tool, deadline or Deadline(None)
-        checked = call.checked = call.checked or check(tool, call.arguments)
+        checked = call.checked = call.checked or check(tool, call.arguments, call.exact)
         context = Context(self.deps, call_id=call.id, conversation=self.conversation)
         with deadline.interruptible():
             with deadline.paused():

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from midstream.live import only_decimals, summary
 from midstream.tools.context import Context, Progress
 from midstream.tools.names import identifier
 from midstream.tools.results import ResultError, ToolResult, encode
@@ -57,12 +58,19 @@ class Checked:
             for key, schema in known.items()
             if isinstance(schema, dict) and "default" in schema and key not in self.values
         }
-        shown = to_jsonable_python(self.values | defaults, fallback=repr, bytes_mode="base64")
+        values = {
+            k: summary(v) if isinstance(v, bytes) and len(v) > 1_000 else v
+            for k, v in self.values.items()
+        }
+        shown = to_jsonable_python(values | defaults, fallback=summary, bytes_mode="base64")
         return dict(_with_numbers(shown, self.arguments))
 
 
-def check(tool: Tool, arguments: dict[str, Any]) -> Checked:
-    """Validate JSON arguments, or raise `Refusal`. Its cause is any bug in a user's validator."""
+def check(tool: Tool, arguments: dict[str, Any], exact: dict[str, Any] | None = None) -> Checked:
+    """Validate JSON arguments, or raise `Refusal`. Its cause is any bug in a user's validator.
+
+    `exact` has those that JSON cannot hold, for which `arguments` has summaries.
+    """
     from pydantic import ValidationError
 
     typed = tool._signature if tool._schema is None else None
@@ -70,11 +78,18 @@ def check(tool: Tool, arguments: dict[str, Any]) -> Checked:
     try:
         text = json.dumps(arguments)
         if typed:
-            return Checked(tool, arguments, typed.validate(text))
+            return Checked(
+                tool, arguments, typed.validate(json.loads(text) | exact if exact else text)
+            )
+        if exact and not tool._takes_anything:
+            if not only_decimals(exact):
+                raise TypeError("this tool takes only JSON: text, numbers, lists and dicts")
+            text, exact = json.dumps(arguments | exact, default=float), None
+            arguments = json.loads(text)
         faults = list(islice(_schema_faults(tool, arguments), 100))
         if not faults:
             # A copy, so that what the tool does to its arguments does not change the record.
-            return Checked(tool, arguments, json.loads(text))
+            return Checked(tool, arguments, json.loads(text) | (exact or {}))
     except ValidationError as error:
         faults = [_pydantic_fault(each) for each in error.errors(include_url=False)]
     except Exception as error:  # From a broken schema, or a user's validator.
@@ -107,6 +122,8 @@ async def run_tool(
     token = progress_sink.set(context.progress)
     try:
         returned = await call(function, on_abandoned)
+        if isinstance(returned, AsyncIterator):
+            return [item async for item in returned]
         if isinstance(returned, Iterator):  # A generator's body runs only as it is read.
             return await on_thread(partial(list, returned), on_abandoned)
         return returned
@@ -147,7 +164,7 @@ def _pydantic_fault(error: Any) -> tuple[str, str]:
     wrong_type = kind.endswith(("_type", "_parsing", "_from_float"))
     return (
         "invalid-type" if wrong_type else "invalid-value",
-        f"{where}: {error['msg']}, not {error['input']!r}",
+        f"{where}: {error['msg']}, not {summary(error['input'])}",
     )
 
 

@@ -11,7 +11,7 @@ from midstream.errors import MidstreamError
 from midstream.text import clip
 from midstream.tools.approval import matches
 from midstream.tools.mcp_config import read_mcp_config
-from midstream.tools.mcp_results import value_schema
+from midstream.tools.mcp_results import McpToolError, value_schema
 from midstream.tools.mcp_server import McpServer
 from midstream.tools.names import identifier
 from midstream.tools.tool import Tool
@@ -130,4 +130,5 @@ def _tool(connection: "Connection", listed: "types.Tool", name: str) -> Tool:
         read_only=connection.server.trust_read_only and claims_read_only,
     )
     tool._returns = value_schema(listed.output_schema)
+    tool._raises = (McpToolError,)
     return tool

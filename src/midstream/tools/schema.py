@@ -1,10 +1,14 @@
 """Reads a JSON Schema as the plain shapes that it allows."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
 Schema = dict[str, Any]
 
+PYTHON_TYPE = "x-python-type"
+"""The key by which a schema names the class that code should pass, or will get."""
 _MAX_SHAPES = 256
 _TYPES = {
     type(None): "null",
@@ -117,3 +121,26 @@ def _by_type(shape: Schema) -> list[Schema]:
     if types is None:
         return [shape]
     return [shape | {"type": each} for each in (types if isinstance(types, list) else [types])]
+
+
+def exact_form(schema: Any, root: dict[str, Any]) -> str | None:
+    """`None` if JSON serves this parameter. Otherwise the form of its tables, if any."""
+    found = list(_marks(schema, root, set()))
+    return (
+        next((each for each in found if re.search("Frame|Series|Table", each)), "")
+        if found
+        else None
+    )
+
+
+def _marks(schema: Any, root: dict[str, Any], seen: set[str]) -> Iterator[str]:
+    if isinstance(schema, dict):
+        if isinstance(mark := schema.get(PYTHON_TYPE), str):
+            yield mark
+        if isinstance(ref := schema.get("$ref"), str) and ref not in seen:
+            seen.add(ref)
+            yield from _marks(root.get("$defs", {}).get(ref.rpartition("/")[2]), root, seen)
+    for each in (
+        schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
+    ):
+        yield from _marks(each, root, seen)

@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable
 from functools import partial, reduce
 from inspect import Parameter
-from types import SimpleNamespace, UnionType
+from types import GenericAlias, SimpleNamespace, UnionType
 from typing import Any
 
 import docstring_parser
@@ -19,6 +19,8 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from midstream.errors import MidstreamError
 from midstream.tools.introspection import innermost, signature_of
+from midstream.tools.live_types import live_annotation
+from midstream.tools.schema import PYTHON_TYPE
 
 _INDENTED = r"(?:\n+[ \t].*)"
 _HEADING = r"^(?:Other )?(?:Args|Arguments|Params|Parameters)"
@@ -37,6 +39,13 @@ class _Untitled(GenerateJsonSchema):
     """Leaves out titles that repeat a key, and defaults that JSON cannot hold."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        return (
+            {**super().decimal_schema(schema), PYTHON_TYPE: "Decimal"}
+            if self.mode == "validation"
+            else super().decimal_schema(schema)
+        )
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -63,20 +72,29 @@ class Signature:
                 "type, bind it with functools.partial, or pass a JSON Schema as parameters=."
             ) from error
         parameters = signature_of(function).parameters.values()
-        self._positional = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
+        self.rest = next((each.name for each in parameters if _takes_the_rest(each, function)), "")
+        """The parameter that takes any number of values, as `*args` does."""
+        kinds = (Parameter.POSITIONAL_ONLY, *[Parameter.POSITIONAL_OR_KEYWORD] * bool(self.rest))
+        self.positional = [each.name for each in parameters if each.kind in kinds]
         self.description = self._read_docstring()
 
-    def validate(self, arguments: str) -> dict[str, Any]:
-        """The values that a JSON object stands for. Raises pydantic's `ValidationError`."""
-        values = self._adapter.validate_json(arguments)
+    def validate(self, arguments: str | dict[str, Any]) -> dict[str, Any]:
+        """The values that JSON text, or a dict, stands for. Raises pydantic's `ValidationError`."""
+        adapter = self._adapter
+        values = (
+            adapter.validate_json(arguments)
+            if isinstance(arguments, str)
+            else adapter.validate_python(arguments)
+        )
         if fixed := values.keys() & self._hidden:
             raise TypeError(f"{min(fixed)} cannot be set")
         return values
 
     def bind(self, values: dict[str, Any]) -> Callable[[], Any]:
         keywords = dict(values)
-        positional = [keywords.pop(name) for name in self._positional]
-        return partial(self._function, *positional, **keywords)
+        positional = [keywords.pop(name) for name in self.positional]
+        rest = keywords.pop(self.rest, ())
+        return partial(self._function, *positional, *rest, **keywords)
 
     def _read_docstring(self) -> str:
         """Move what the docstring says of each parameter into the schema, and return the rest."""
@@ -105,11 +123,25 @@ def result_schema(function: Callable[..., Any]) -> dict[str, Any]:
 def _open_parameters(function: Callable[..., Any], context: str | None) -> list[Parameter]:
     """The named parameters, with their types resolved, less the context and a partial's own."""
     bound = function.keywords if isinstance(function, partial) else {}
-    return [
-        each.replace(annotation=_resolve(each.annotation, function))
-        for each in signature_of(function).parameters.values()
-        if each.kind is not each.VAR_POSITIONAL and each.name not in (*bound, context)
-    ]
+    found = []
+    for each in signature_of(function).parameters.values():
+        if _takes_the_rest(each, function):
+            listed = GenericAlias(list, _resolve(each.annotation, function))
+            found.append(Parameter(each.name, each.KEYWORD_ONLY, default=[], annotation=listed))
+        elif each.kind is not each.VAR_POSITIONAL and each.name not in (*bound, context):
+            found.append(each.replace(annotation=_resolve(each.annotation, function)))
+    return found
+
+
+def _takes_the_rest(parameter: Parameter, function: Callable[..., Any]) -> bool:
+    """A wrapper's bare `*args, **kwargs` says nothing of what it takes, so it gets keywords."""
+    if parameter.kind is not parameter.VAR_POSITIONAL:
+        return False
+    kinds = [each.kind for each in signature_of(function).parameters.values()]
+    return (
+        parameter.annotation not in (parameter.empty, Any, "Any")
+        or parameter.VAR_KEYWORD not in kinds
+    )
 
 
 def _adapter(parameters: list[Parameter]) -> TypeAdapter[dict[str, Any]]:
@@ -138,22 +170,24 @@ def _resolve(annotation: Any, function: Callable[..., Any]) -> Any:
     names = getattr(source, "__globals__", vars(module) if module else {})
     holder = SimpleNamespace(__annotations__={"hint": annotation})
     hint = typing.get_type_hints(holder, names, include_extras=True)["hint"]
-    return hint if sys.version_info >= (3, 12) else _backport(hint, {})
+    return _adapted(hint, {})
 
 
-def _backport(hint: Any, made: dict[type, Any]) -> Any:
-    """Swap each `typing.TypedDict`, which pydantic refuses on Python 3.11, for its backport."""
-    if typing.is_typeddict(hint):
+def _adapted(hint: Any, made: dict[type, Any]) -> Any:
+    """Swap what pydantic refuses: tables and the like and, on Python 3.11, `typing.TypedDict`."""
+    if live := live_annotation(hint):
+        return live
+    if typing.is_typeddict(hint) and sys.version_info < (3, 12):
         if hint not in made:
             build: Any = typing_extensions.TypedDict
             made[hint] = twin = build(hint.__name__, {})
             keys = typing.get_type_hints(hint, include_extras=True)
-            twin.__annotations__.update({key: _backport(keys[key], made) for key in keys})
+            twin.__annotations__.update({key: _adapted(keys[key], made) for key in keys})
             twin.__required_keys__ = hint.__required_keys__
             twin.__optional_keys__ = hint.__optional_keys__
         return made[hint]
     before = getattr(hint, "__args__", ())
-    after = tuple(_backport(each, made) for each in before)
+    after = tuple(_adapted(each, made) for each in before)
     if after == before:
         return hint
     if isinstance(hint, UnionType):

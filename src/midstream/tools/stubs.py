@@ -6,6 +6,7 @@ from typing import Any
 
 from midstream.tools.names import identifiers
 from midstream.tools.schema import (
+    PYTHON_TYPE,
     Schema,
     choices,
     item_schemas,
@@ -44,6 +45,9 @@ def keywords(tool: Tool) -> dict[str, str]:
     shape = top_shape(tool.parameters)
     keys = sorted(properties(shape), key=lambda key: key not in required(shape))
     keys += [key for key in required(shape) if key not in keys]
+    if tool._rest:
+        leading = [key for key in (*tool._signature.positional, tool._rest) if key in keys]
+        keys = leading + [key for key in keys if key not in leading]
     return {word: key for key, word in identifiers(keys).items()}
 
 
@@ -78,7 +82,9 @@ def _parameters(tool: Tool, writer: "_Writer") -> str:
     for word, key in keywords(tool).items():
         schema = properties(shape).get(key, {})
         text = f"{word}: {writer.hint(schema, word)}"
-        if key not in required(shape):
+        if key == tool._rest:
+            text = f"*{word}: {writer.hint(schema.get('items'), word)}"
+        elif key not in required(shape):
             known = isinstance(schema, dict) and "default" in schema
             text += f" = {_literal(schema['default']) if known else '...'}"
         written.append(text)
@@ -112,7 +118,7 @@ class _Writer:
         words = schema.get("description") if isinstance(schema, dict) else None
         forms = dict.fromkeys(str(each["format"]) for each in found if "format" in each)
         parts = [" ".join(str(words or "").split()), *(f"(format: {form})" for form in forms)]
-        bounded = [each for each in found if "prefixItems" not in each]  # A tuple shows its length.
+        bounded = [each for each in found if each.keys().isdisjoint({"prefixItems", PYTHON_TYPE})]
         bounds = (
             f"{name} {each[key]}"
             for each in bounded
@@ -124,6 +130,8 @@ class _Writer:
             self.notes.setdefault(path, note)
 
     def _shape(self, shape: Schema, path: str) -> str:
+        if name := shape.get(PYTHON_TYPE):
+            return str(name)
         kind = shape.get("type")
         if kind != "null" and (values := choices(shape)):
             return f"Literal[{', '.join(map(_literal, values))}]"

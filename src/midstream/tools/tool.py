@@ -1,16 +1,21 @@
 """A function that a model may call."""
 
 import inspect
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
+from importlib.util import find_spec
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-from midstream.errors import MidstreamError
+from midstream.errors import MidstreamError, missing_extra
 from midstream.tools.context import is_context, wants_context
 from midstream.tools.dialects import offered
+from midstream.tools.exceptions import documented
 from midstream.tools.introspection import innermost, signature_of
+from midstream.tools.schema import exact_form, properties
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -36,6 +41,9 @@ class Tool(Generic[P, R]):
     calls may overlap and start early. `approve` asks a person before each call or, if it is a
     predicate of the arguments, before those that it holds for.
     """
+
+    _takes_anything = False
+    """Whether a tool with a JSON Schema of its own also takes values that JSON cannot hold."""
 
     def __init__(
         self,
@@ -70,6 +78,8 @@ class Tool(Generic[P, R]):
             )
         if callable(approve) and parameters is None:
             _check_predicate(name, function, approve)
+        if parameters is None:
+            _require_arrow(name, function)
         self.function = function
         self.name = name
         self.read_only = read_only
@@ -107,7 +117,7 @@ class Tool(Generic[P, R]):
                 return self
             bound = copy(self)
             bound.function = bound.__wrapped__ = MethodType(self.function, instance)
-            for derived in ("_signature", "_validator", "_offered"):
+            for derived in ("_signature", "_validator", "_offered", "_exact"):
                 vars(bound).pop(derived, None)
             return bound
 
@@ -134,6 +144,21 @@ class Tool(Generic[P, R]):
 
         return result_schema(self.function)
 
+    @property
+    def _rest(self) -> str:
+        return self._signature.rest if self._schema is None else ""
+
+    @cached_property
+    def _exact(self) -> dict[str, str]:
+        """The parameters that take tables, arrays or decimals as they are. See `Binding.exact`."""
+        declared = properties(self.parameters) if self._schema is None else {}
+        forms = {key: exact_form(schema, self.parameters) for key, schema in declared.items()}
+        return {key: form for key, form in forms.items() if form is not None}
+
+    @cached_property
+    def _raises(self) -> tuple[type[Exception], ...]:
+        return documented(self.function)
+
     @cached_property
     def _offered(self) -> dict[str, Any]:
         return offered(self.parameters)
@@ -143,6 +168,16 @@ class Tool(Generic[P, R]):
         from midstream.tools.validation import validator
 
         return validator(self.parameters)
+
+
+def _require_arrow(name: str, function: Callable[..., Any]) -> None:
+    source = innermost(function)
+    with suppress(NameError):  # From Python 3.14, reading annotations evaluates them.
+        hints = str(getattr(source, "__annotations__", ""))
+        if re.search(r"DataFrame|(pd|pl|pandas|polars)[.\w]*\.Series", hints) and not find_spec(
+            "pyarrow"
+        ):
+            raise missing_extra(f"The tool {name}, which takes or gives a table,", "data")
 
 
 def _check_predicate(name: str, function: Callable[..., Any], approve: Callable[..., Any]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from midstream.kernel.sandbox import Confinement, Sandbox, confine
 from midstream.kernel.sandbox.paths import real
 from midstream.limits import Limits
 from midstream.reply.pieces import Language
+from midstream.store.variables import Opener
 
 PATIENCE_SECONDS = 3
 """How long a busy kernel is waited for in silence."""
@@ -138,10 +139,10 @@ class AttachedKernel(PythonKernel):
         finally:
             await confinement.close()
 
-    async def save(self) -> Saved:
+    async def save(self, *, final: bool = True) -> Saved:
         return Saved(b"", {})
 
-    async def load(self, data: bytes) -> dict[str, str]:
+    async def load(self, data: bytes, files: Mapping[str, Opener] = {}) -> dict[str, str]:
         why = "saved ones are never loaded over a notebook's"
         return {"earlier variables": why} if data else {}
 

@@ -146,6 +146,11 @@ class Confinement:
             remove_tree(str(self._private))
 
     @property
+    def temp(self) -> Path | None:
+        """The code's temporary folder, unless a launcher keeps it out of our reach."""
+        return self._private / "home" if self.policy else None
+
+    @property
     def capped(self) -> bool:
         """Whether a monitor holds it to the limits on memory and processes."""
         return self.policy is not None and sys.platform != "win32"

@@ -19,6 +19,13 @@ CO_COROUTINE = 0x80
 FUTURES = __future__.annotations.compiler_flag
 SOURCES: dict[str, list[str]] = {}
 """The lines of every block so far, by file name."""
+named: set[str] = set()
+"""Every name that code has used since the variables were last saved."""
+
+
+def names_in(code: CodeType) -> set[str]:
+    inner = (names_in(each) for each in code.co_consts if type(each) is type(code))
+    return set(code.co_names).union(*inner)
 
 
 def remember(filename: str, lines: list[str]) -> None:
@@ -91,6 +98,7 @@ class Cell:
     def compile(self, tree: Any, mode: str) -> CodeType:
         code: CodeType = compile(tree, self.filename, mode, self.flags, dont_inherit=True)
         self.flags |= code.co_flags & FUTURES
+        named.update(names_in(code))
         return code
 
     def has_more_to_show(self) -> bool:

@@ -13,8 +13,10 @@ from typing import Any, Callable
 
 from . import toolbox
 from . import values as plain
+from .table_views import Frame, Row
 from .values import OPAQUE, PART, UNKNOWN, Copier, NamespaceCopy, Unpredictable
 
+VIEWS = (Frame, Row)
 CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, 115: str, 114: repr, 97: ascii}
 
 
@@ -56,7 +58,7 @@ class Forecast:
         """Whether every part is known. It costs steps by size, as using the value would."""
         kind = type(value)
         self.spend(1 + (len(value) // 100 if kind in (str, bytes) else 0))
-        if kind is range and len(value) > plain.MAX_SIZE:
+        if kind in VIEWS or (kind is range and len(value) > plain.MAX_SIZE):
             raise Unpredictable
         if not self.is_known(value):
             return False
@@ -107,6 +109,8 @@ class Forecast:
         """Whether a change can be carried out. If not, the container becomes unknown."""
         if container is PART:
             raise self.wait()
+        if type(container) in VIEWS:
+            raise Unpredictable
         if self.is_known(container) and self.all_known(how):
             return True
         if type(container) in (list, dict, set):
@@ -141,6 +145,8 @@ class Forecast:
             return self.evaluate_call(node)
         if isinstance(node, ast.Subscript):
             return self.subscript(self.evaluate(node.value), self.evaluate(node.slice))
+        if isinstance(node, ast.Attribute) and type(owner := self.evaluate(node.value)) in VIEWS:
+            return owner.attribute(node.attr)
         if isinstance(node, ast.Slice):
             bounds = [part and self.evaluate(part) for part in (node.lower, node.upper, node.step)]
             return self.apply("slice", slice, bounds)
@@ -193,12 +199,16 @@ class Forecast:
                 return scope[name]
         if self.snapshot.get(name) is OPAQUE:
             raise Unpredictable
+        if type(self.snapshot.get(name)) is Frame:
+            return self.snapshot.get(name)
         before = self.copier.count
         value = self.scopes[0][name] = self.copier.copy(self.snapshot.get(name))
         self.spend((self.copier.count - before) // 4)
         return value
 
     def subscript(self, container: Any, key: Any) -> Any:
+        if type(container) in VIEWS and self.all_known(key):
+            return container.column(key)
         return container[key] if self.is_known(container) and self.all_known(key) else PART
 
     def apply(self, name: str, function: Any, args: list[Any], **keywords: Any) -> Any:
@@ -260,6 +270,10 @@ class Forecast:
             return None
         if name not in plain.FUNCTIONS:
             raise Unpredictable
+        if name == "len" and args and type(args[0]) is Frame:
+            return len(args[0].value)
+        if name in plain.CONSUMERS and args and type(args[0]) in VIEWS:
+            args = [args[0].items(), *args[1:]]
         if name in ("len", "list", "tuple") and all(map(self.is_known, args)):
             self.spend(0 if name == "len" else sum(map(len, args)))
             return getattr(builtins, name)(*args, **keywords)
@@ -293,6 +307,8 @@ class Forecast:
         return None
 
     def call_method(self, owner: Any, name: str, node: ast.Call) -> Any:
+        if type(owner) is Frame:
+            return self.call_on_table(owner, name, node)
         if name not in plain.READERS and name not in plain.MUTATORS:
             raise Unpredictable
         args = self.arguments(node, name == "join")
@@ -307,6 +323,24 @@ class Forecast:
             return owner.get(*args, **keywords)
         method = getattr(type(owner), name) if self.is_known(owner) else None
         return self.apply(name, method, [owner, *args], **keywords)
+
+    def call_on_table(self, table: Frame, name: str, node: ast.Call) -> Any:
+        keywords = self.keywords(node)
+        if name not in ("map", "apply"):
+            args = self.evaluate_all(node.args)
+            if not self.all_known([args, keywords]):
+                raise self.wait()
+            return table.call(name, args, keywords)
+        [function] = node.args
+        for item in self.items(table.mapped(name, keywords)):
+            if isinstance(function, ast.Lambda):
+                [parameter] = function.args.args
+                self.scopes = [*self.scopes, {parameter.arg: item}]
+                self.evaluate(function.body)
+                self.scopes = self.scopes[:-1]
+            else:
+                self.call_function(self.function(function), [item], {})
+        raise Unpredictable  # What it gives is no plain value.
 
     def arguments(self, node: ast.Call, consumes: bool) -> list[Any]:
         if consumes and node.args and self.is_lazy(node.args[0]):
@@ -342,6 +376,8 @@ class Forecast:
         return (self.call_function(mapped, list(row), {}) for row in rows)
 
     def items(self, value: Any, view: Callable[[Any], Any] = iter) -> Iterator[Any]:
+        if type(value) in VIEWS and view is iter:
+            value = value.items()
         if self.is_known(value):
             for item in view(value):
                 self.spend(1)

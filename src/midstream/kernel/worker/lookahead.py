@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 MAX_IN_FLIGHT = 16
 MAX_UNTAKEN = 64
+MAX_STATEMENTS = 64
+"""In one forecast. Going through all that are queued, at each, would take quadratic time."""
 MAX_CALLS = 1000
 """Real calls in one statement, after which it goes on without look-ahead."""
 MAX_STEPS = 500_000
@@ -53,6 +55,10 @@ class LookAhead:
         """The calls whose results would take the forecast further."""
         self.blind = self.stale = False
         self.snapshot: NamespaceCopy | None = None
+        self.foreseen: set[str] = set()
+        """The queued statements whose calls are all known, which need no further forecast."""
+        self.coasting = False
+        """Whether the running statement is one of those."""
         self.running = ""
         self.steps = self.made = 0
 
@@ -70,7 +76,8 @@ class LookAhead:
             self.trees.clear()
         self.queue = {statement: text, **self.queue}
         self.running, self.steps, self.made, self.stale = statement, MAX_STEPS, 0, True
-        if self.names_a_tool(text) and sys.stdout is sys.__stdout__:
+        self.coasting = statement in self.foreseen and len(self.foreseen) > MAX_IN_FLIGHT
+        if not self.coasting and self.names_a_tool(text) and sys.stdout is sys.__stdout__:
             from .values import NamespaceCopy
 
             if tree := self.tree(statement):
@@ -83,8 +90,9 @@ class LookAhead:
 
     def drop(self, statement: str | None = None) -> None:
         """Stop forecasting, and cancel the guesses for one statement or for all."""
-        self.snapshot = None
-        self.wanted, self.awaited = [], []
+        self.snapshot, self.coasting, self.awaited = None, False, []
+        self.foreseen = self.foreseen - {statement} if statement else set()
+        self.wanted = [each for each in self.wanted if each[0][0] in self.foreseen]
         for key in [key for key in self.calls if statement in (None, key[0])]:
             self.taken.pop(key, None)
             for call in self.untaken.intersection(self.calls.pop(key)):
@@ -98,7 +106,7 @@ class LookAhead:
         self.made += 1
         if name not in self.tools or self.made > MAX_CALLS:
             self.drop()
-        if self.snapshot is None:
+        if self.snapshot is None and not self.coasting:
             return start()
         key = (self.running, name, dumps(arguments))
         calls, index = self.calls.setdefault(key, []), self.taken.get(key, 0)
@@ -166,11 +174,14 @@ class LookAhead:
         while statements and not self.names_a_tool(self.queue[statements[-1]]):
             statements.pop()
         try:
-            for statement in statements:
+            self.foreseen.clear()
+            for statement in statements[:MAX_STATEMENTS]:
                 tree = self.tree(statement)
                 if tree is None:
                     break
                 forecast.execute_all(tree.body)
+                if not forecast.blind:
+                    self.foreseen.add(statement)
         except Exception:
             pass  # It is a barrier, or an error that the real code will meet too.
         self.steps, self.stale = self.steps - steps + forecast.steps, False

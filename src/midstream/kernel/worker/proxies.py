@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import sys
 from keyword import iskeyword
 
@@ -13,7 +12,9 @@ if TYPE_CHECKING:
     Caller = Callable[[str, dict[str, Any], int | None], Any]
 
 MAX_DEPTH = 64
-EXCEPTIONS: dict[tuple[str, ...], type[Exception]] = {}
+LIBRARIES = ("numpy", "pandas", "polars", "pyarrow", "geopandas")
+EXACT = "\0exact"
+"""Among a call's arguments: the names of those that are packed, as JSON cannot hold them."""
 STAND_INS: dict[tuple[str, ...], object] = {}
 
 
@@ -55,6 +56,11 @@ def binding_of(value: object) -> dict[str, Any] | None:
 
 def bind(binding: dict[str, Any], args: Any, keywords: dict[str, Any]) -> dict[str, Any]:
     name, parameters = binding["name"], binding["parameters"]
+    if binding.get("rest") and len(args) > len(parameters):
+        args, keywords = (
+            args[: len(parameters)],
+            {**keywords, binding["rest"]: args[len(parameters) :]},
+        )
     if len(args) > len(parameters):
         raise TypeError(
             f"{name}({', '.join(parameters)}) takes {len(parameters)} positional"
@@ -65,24 +71,56 @@ def bind(binding: dict[str, Any], args: Any, keywords: dict[str, Any]) -> dict[s
         if key in arguments:
             raise TypeError(f"{name}() got multiple values for argument {key!r}")
         arguments[key] = value
-    for key, value in arguments.items():
+    wanted = dict(binding.get("exact", ()))
+    for key, value in list(arguments.items()):
         try:
-            arguments[key] = to_json(value, 0)
+            kept = Kept(key in wanted or "*" in wanted)
+            arguments[key] = to_json(value, 0, kept)
+            if kept.any:
+                from .transfer import pack
+
+                arguments[key] = pack(arguments[key])
+                arguments.setdefault(EXACT, []).append(key)
         except TypeError as error:
             raise TypeError(f"{name}() cannot take this as {key!r}: {error}") from None
     return arguments
 
 
-def to_json(value: Any, depth: int) -> Any:
+class Kept:
+    """Picks the parts of an argument that stay as they are. A table must be wanted."""
+
+    def __init__(self, wanted: bool) -> None:
+        self.wanted, self.any = wanted, False
+
+    def keeps(self, value: Any) -> bool:
+        if is_a(value, "decimal", "Decimal"):
+            keeps = self.wanted or (value.is_finite() and type(value)(repr(float(value))) != value)
+        elif self.wanted and type(value).__module__.partition(".")[0] in LIBRARIES:
+            from .tables import form_of
+
+            keeps = bool(form_of(value)) or (
+                is_a(value, "numpy", "ndarray") and not value.dtype.hasobject
+            )
+        else:
+            keeps = (
+                isinstance(value, (bytes, bytearray, memoryview))
+                or is_a(value, "PIL.Image", "Image")
+                or is_a(value, "matplotlib.figure", "Figure")
+            )
+        self.any |= keeps
+        return keeps
+
+
+def to_json(value: Any, depth: int, kept: Kept | None = None) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
     if depth > MAX_DEPTH:
         raise TypeError(f"it contains itself, or is nested over {MAX_DEPTH} deep.")
     if isinstance(value, dict):
-        return {to_key(key): to_json(item, depth + 1) for key, item in value.items()}
+        return {to_key(key): to_json(item, depth + 1, kept) for key, item in value.items()}
     if isinstance(value, (list, tuple, range)):
-        return [to_json(item, depth + 1) for item in value]
-    return to_json(simplify(value), depth + 1)
+        return [to_json(item, depth + 1, kept) for item in value]
+    return value if kept and kept.keeps(value) else to_json(simplify(value), depth + 1, kept)
 
 
 def to_key(key: object) -> str:
@@ -151,21 +189,3 @@ def unfit(value: object) -> TypeError:
     return TypeError(
         f"a value of type {type(value).__name__} is not JSON. Pass text, numbers, lists or dicts."
     )
-
-
-def exception(kinds: list[str], message: str) -> Exception:
-    """A tool's exception, of a class that `except` clauses for its built-in base can catch."""
-    if tuple(kinds) not in EXCEPTIONS:
-        known = (getattr(builtins, kind, None) for kind in kinds)
-        bases = (kind for kind in known if isinstance(kind, type) and issubclass(kind, Exception))
-        base = next(bases, Exception)
-        # The message is final: KeyError would quote it again, and Unicode errors want five values.
-        members = {"__module__": "builtins", "__init__": Exception.__init__}
-        members["__str__"] = Exception.__str__
-        same = kinds[:1] == [base.__name__] and not issubclass(base, (KeyError, UnicodeError))
-        name = kinds[0] if kinds else base.__name__
-        EXCEPTIONS[tuple(kinds)] = base if same else type(name, (base,), members)
-    try:
-        return EXCEPTIONS[tuple(kinds)](message)
-    except TypeError:  # An exception group cannot be made from a message.
-        return Exception(message)

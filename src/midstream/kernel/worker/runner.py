@@ -9,11 +9,12 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from threading import current_thread, main_thread
 from types import ModuleType
 
 from . import environment, proxies
-from .cells import Cell, warm_up
+from .cells import Cell, named, warm_up
 from .channel import Channel, PendingCall
 from .standby import Standby
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from .background import BackgroundStop
     from .lookahead import LookAhead
 
+TABLE_ROWS = 200
 STASH_ENTRIES = 20
 STASH_CHARS = 32_000_000
 HEADROOM_BYTES = 16_000_000
@@ -40,6 +42,8 @@ class OpenBlock:
         self.id = id
         self.cell = Cell()
         self.tools: dict[str, Any] = {}
+        self.classes: dict[str, type] = {}
+        """The exceptions that its tools are known to raise."""
         self.ahead: LookAhead | None = None
         self.foreign: Any = None
         """What runs it, if it is not Python."""
@@ -92,6 +96,7 @@ class Runner:
         self.namespace["__builtins__"] = self.builtins
         signal.signal(signal.SIGINT, self.on_interrupt)
         environment.prepare(self.show_image)
+        environment.send_table = self.show_table
 
     def serve(self) -> None:
         while True:
@@ -118,6 +123,10 @@ class Runner:
         bindings = self.toolsets[toolset]
         opened = self.blocks[block] = OpenBlock(block)
         opened.tools = {item["name"]: proxies.make(item, self.call, block) for item in bindings}
+        for lineage in (each for item in bindings for each in item["raises"]):
+            from .errors import class_for, name_of
+
+            opened.classes[name_of(lineage[0])] = class_for(lineage)
         if foreign:
             module = load(foreign.pop("modules"))
             opened.foreign = getattr(module, foreign.pop("name"))(self, opened, **foreign)
@@ -214,10 +223,42 @@ class Runner:
         stopping, self.stopping = self.stopping, None
         return stopping.finish() if stopping else ""
 
-    def do_save(self) -> dict[str, Any]:
+    def do_save(self, limit: int, final: bool) -> dict[str, Any]:
         from .saving import save
 
-        return save(self.variables())
+        return save(self.variables(), limit, final, watched=type(self) is Runner)
+
+    def do_put(self, values: dict[str, Any], rename: bool) -> dict[str, Any]:
+        """With `rename`, a name that is taken gets a number. The reply has the new names."""
+        from .shapes import shape
+        from .transfer import unpack
+
+        shapes, lost = {}, {}
+        for wanted, packed in values.items():
+            numbered = (f"{wanted}_{number}" for number in range(2, len(self.namespace) + 3))
+            free = (name for name in (wanted, *numbered) if name not in self.namespace)
+            name = next(free) if rename else wanted
+            try:
+                self.namespace[name] = unpack(packed)
+                shapes[name] = shape(self.namespace[name])
+            except Exception as error:
+                lost[wanted] = f"{type(error).__name__}: {error}"
+        named.update(shapes)
+        return {"shapes": shapes, "lost": lost}
+
+    def do_get(self, name: str, rows: int) -> dict[str, Any]:
+        """With `rows`, only a preview of that table."""
+        from . import tables, transfer
+
+        if name not in self.namespace:
+            return {"packed": [], "error": "there is no such variable"}
+        try:
+            value = self.namespace[name]
+            if rows:
+                value = tables.preview(value, rows) if tables.form_of(value) else None
+            return {"packed": [transfer.pack(value)], "error": ""}
+        except Exception as error:
+            return {"packed": [], "error": str(error)}
 
     def do_load(self, data: str) -> dict[str, Any]:
         from .saving import load
@@ -233,7 +274,7 @@ class Runner:
             if hasattr(builtins, name):
                 self.builtins[name] = getattr(builtins, name)
             self.builtins.setdefault("display", environment.display)
-        self.builtins.update(block.tools if block else {})
+        self.builtins.update({**block.classes, **block.tools} if block else {})
         self.block = block
 
     def attempt(self, block: OpenBlock, text: str, action: Callable[[], None]) -> dict[str, Any]:
@@ -305,6 +346,14 @@ class Runner:
     def show_image(self, data: str, path: str | None) -> None:
         self.shielded(lambda: self.channel.send(type="image", data=data, path=path))
 
+    def show_table(self, value: object) -> None:
+        from .tables import form_of, preview
+
+        with suppress(Exception):  # It has been printed, and this is only for a richer display.
+            if form_of(value):
+                table = preview(value, TABLE_ROWS)
+                self.shielded(lambda: self.channel.send(type="table", **table))
+
     def call(self, name: str, arguments: dict[str, Any], home: int | None) -> Any:
         """Call a tool for its proxy, which was made for the block `home`."""
         main = current_thread() is main_thread()
@@ -316,8 +365,14 @@ class Runner:
         answer = self.shielded(lambda: self.ask(block, name, arguments, main))
         if "value" in answer:
             return answer["value"]
+        if "exact" in answer:
+            from .transfer import unpack
+
+            return unpack(answer["exact"])
         if "kinds" in answer:
-            raise proxies.exception(answer["kinds"], answer["message"])
+            from .errors import exception
+
+            raise exception(answer["kinds"], answer["message"], answer.get("details", {}))
         if answer["stop"] == "interrupt":
             self.interrupt(block)
         block.halted = True

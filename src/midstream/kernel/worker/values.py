@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 import operator
 import re
+import weakref
 from types import ModuleType
 from typing import Any
 
 SCALARS = (str, int, float, bool, bytes, type(None), range)
 CONTAINERS = (list, tuple, dict, set, frozenset)
+PLAIN = frozenset(SCALARS + CONTAINERS)
+TABLES = ("DataFrame", "Series")
 MAX_COPIED = 100_000
 MAX_SIZE = 100_000
 """Items in a range, and the largest number that may set the size of a result."""
@@ -97,14 +100,22 @@ class NamespaceCopy:
         self.finalised = {name for name, item in self.namespace.items() if has_finaliser(item)}
         """Variables that cannot be rebound without an effect, such as closing a file."""
         self.modules = {k: vars(v) for k, v in self.namespace.items() if type(v) is ModuleType}
+        self.tables: dict[str, Any] = {}
         for name, item in self.namespace.items():
-            if type(item) not in SCALARS + CONTAINERS:
+            if type(item) not in PLAIN:
+                if type(item).__name__ in TABLES and type(item).__module__.startswith("pandas"):
+                    self.tables[name] = weakref.ref(item)
                 self.namespace[name] = OPAQUE  # Holding it would put off that effect.
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and node.id in self.namespace:
                 self.get(node.id)
 
     def get(self, name: str) -> Any:
+        if name in self.tables and name not in self.values:
+            from .table_views import Frame
+
+            table = self.tables[name]()
+            self.values[name] = OPAQUE if table is None else Frame(table.copy(deep=False))
         if name not in self.values:
             try:
                 self.values[name] = self.copier.copy(self.namespace[name])
@@ -114,7 +125,7 @@ class NamespaceCopy:
 
 
 def has_finaliser(value: object) -> bool:
-    return type(value) not in SCALARS and hasattr(type(value), "__del__")
+    return type(value) not in PLAIN and hasattr(type(value), "__del__")
 
 
 def check_size(name: str, operands: list[Any]) -> None:

@@ -210,6 +210,11 @@ class DenoStatement:
         if "stop" in answer:
             self.halted = self.halted or answer["stop"] == "halt"
             self.interrupts.note()
+        elif "exact" in answer:
+            why = "It returned a table or bytes, which only Python can take."
+            self.answer(id, {"kinds": ["TypeError"], "message": why})
         else:
+            if "kinds" in answer:
+                answer = {**answer, "kinds": [kind.rpartition(":")[2] for kind in answer["kinds"]]}
             self.unheard += "kinds" in answer
             self.deno.send(**{**answer, "type": "answer", "id": id})
