@@ -46,7 +46,7 @@ bench: .venv/.dev
 	touch $@
 
 .venv/.dev: pyproject.toml | .venv/.torch
-	$(PIP) --editable '.[bedrock,data,gym,js,jupyter,miniwob,ray,server,streets,train]' --group dev
+	$(PIP) --editable '.[bedrock,data,gym,js,jupyter,miniwob,postgres,ray,server,streets,train]' --group dev
 	touch $@
 
 # Real measurements, by Kristen Gorman and Palmer Station LTER (CC0).

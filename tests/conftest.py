@@ -48,3 +48,21 @@ def private_home(tmp_path_factory, monkeypatch):
 def short_retries(monkeypatch):
     monkeypatch.setattr("midstream.runtime.retry._AFTER_A_FAULT", (0.001,) * 4)
     monkeypatch.setattr("midstream.runtime.retry._WHILE_BUSY", (0.001,) * 7)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.postgres import Postgres
+
+    if not Postgres.programs():
+        pytest.skip("PostgreSQL is not installed.")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_store(request, monkeypatch):
+    """Runs a test on each kind of store, which its child processes inherit."""
+    if request.param == "postgres":
+        monkeypatch.setenv("MIDSTREAM_STORE", request.getfixturevalue("postgres").new_database())
+    return request.param

@@ -80,7 +80,7 @@ def commands():
 
 def routes():
     with patch.object(app, "Guard", wraps=app.Guard) as guard:
-        app.make_app(MagicMock(), token="t", hosts=[], origins=[], max_body_bytes=1)
+        app.make_app(MagicMock(), MagicMock(), token="t", hosts=[], origins=[], max_body_bytes=1)
     for route in guard.call_args.args[0].routes:
         if not route.path.endswith((".js", ".css", ".svg", ".html")):
             methods = getattr(route, "methods", ["WebSocket"])

@@ -36,7 +36,7 @@ from midstream.runtime.settings import (
 )
 from midstream.search.docs import source
 from midstream.search.embeddings import USUAL_MODEL
-from midstream.store.log import Summary, open_log
+from midstream.store.log import Log, Summary
 from midstream.tools.approval import LATER, Approve
 from midstream.tools.mcp_server import McpServer
 from midstream.tools.threads import wait_for
@@ -276,11 +276,11 @@ class Agent(AgentSettings, Generic[Output]):
 
     def list_conversations(self, search: str | None = None, limit: int = 100) -> list[Summary]:
         """The conversations in this agent's store, latest first. `search` looks in messages."""
-        return open_log(self.store).conversations(search, limit)
+        return Log(self.store).conversations(search, limit)
 
     def delete_conversation(self, id: str) -> None:
         """Delete a conversation's events and saved variables. Its workspace is left alone."""
-        open_log(self.store).delete(id)
+        Log(self.store).delete(id)
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"

@@ -13,7 +13,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from midstream import Agent, tool
-from midstream.apps.server import hosted
+from midstream.apps.server import courier, hosted
 from midstream.apps.server.serving import Options, Server
 from midstream.events import TaskStarted
 from midstream.messages import Text
@@ -99,6 +99,10 @@ def answer(code):
     return python(f"final_answer({code})")
 
 
+def is_awake(client, id):
+    return any(each.keeper and each.folder.name == id for each in client.server.hub.awake)
+
+
 async def test_a_reconnecting_client_gets_what_it_missed_once(tmp_path):
     gone = asyncio.Event()
     async with serving(tmp_path, ["Before. ", gone.wait, "After."], agent=NO_CODE) as client:
@@ -128,7 +132,7 @@ async def test_a_client_that_does_not_read_holds_nobody_up_and_loses_nothing(tmp
             for _ in replies:
                 await say(quick, type="message", text="Go.")
                 seen += await until(quick, "task_ended")
-            assert any(each.behind for each in client.server.hub.get("a").feed._readers)
+            assert any(each.behind for each in (await client.server.hub.get("a")).feed._readers)
             assert [each for _ in replies for each in await until(slow, "task_ended")] == seen
     assert [each["sequence"] for each in seen] == list(range(1, len(seen) + 1))
 
@@ -155,12 +159,19 @@ async def test_corrections_approvals_and_cuts_come_in_over_the_socket(tmp_path):
     assert told[1] == "Pay instead." and "Too little." in told[2]
 
 
-async def test_an_abandoned_approval_cuts_its_task(tmp_path, monkeypatch):
+async def test_an_abandoned_approval_can_be_given_later(tmp_path, monkeypatch):
     monkeypatch.setattr(hosted, "APPROVAL_SECONDS", 0)
     agent = {"code": False, "tools": [pay]}
     async with serving(tmp_path, ScriptedModel.call("pay", amount=1), agent=agent) as client:
         seen = await client.do("a")
-    assert seen[-1]["status"] == "failed" and "call_started" not in [each["type"] for each in seen]
+    assert seen[-1]["status"] == "waiting" and "call_started" not in [each["type"] for each in seen]
+    [asked] = [each["id"] for each in seen if each["type"] == "approval_requested"]
+    async with serving(tmp_path, "Paid.", agent=agent) as restarted:
+        told = await restarted.tell("a", type="approval", id=asked, approved=True)
+        async with restarted.socket("a", told.json()["sequence"] - 1) as events:
+            seen = await until(events, "task_ended")
+    assert [each["arguments"] for each in seen if each["type"] == "call_started"] == [{"amount": 1}]
+    assert seen[-1]["answer"] == "Paid."
 
 
 async def test_a_bad_command_is_refused_and_the_socket_stays_open(tmp_path):
@@ -193,7 +204,7 @@ async def test_conversations_share_neither_variables_nor_files(tmp_path):
 async def test_an_idle_kernel_is_stopped_and_comes_back_with_its_variables(tmp_path):
     async with serving(tmp_path, answer("x := 41"), answer("x + 1"), idle_seconds=0) as client:
         await client.do("a")
-        await eventually(lambda: not client.server.hub.get("a").keeper)
+        await eventually(lambda: not is_awake(client, "a"))
         assert (await client.do("a"))[-1]["answer"] == 42
     assert "restored: x" in "".join(each.text for each in client.model.requests[1].messages)
 
@@ -209,13 +220,16 @@ async def test_runs_are_limited_and_idle_kernels_make_way(tmp_path):
             release.set()
             await until(events, "task_ended")
         assert (await client.do("b"))[-1]["answer"] == "B."
-        await eventually(lambda: not client.server.hub.get("a").keeper)
+        await eventually(lambda: not is_awake(client, "a"))
 
 
-async def test_a_conversation_that_cannot_open_says_why_and_can_be_tried_again(tmp_path):
+async def test_a_conversation_that_cannot_open_says_why_and_can_be_tried_again(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(courier, "PATIENCE_SECONDS", 0.3)
     async with serving(tmp_path, "One.", "Two.", agent=NO_CODE, idle_seconds=0) as client:
         await client.do("a")
-        await eventually(lambda: not client.server.hub.get("a").keeper)
+        await eventually(lambda: not is_awake(client, "a"))
         elsewhere = Log().open(Log().conversations()[0].id)
         refused = await client.tell("a", type="message", text="Go.")
         assert refused.status_code == 503 and "open elsewhere" in refused.json()["error"]

@@ -15,10 +15,10 @@ OTHER_PYTHONS = os.environ.get("TEST_PYTHONS", "").split()
 
 async def moved(start, code, **tools):
     """A new kernel with what `code` left in another, and what was lost on the way."""
-    first, second = await start(), await start()
+    first, second = await start(saved_mb=64), await start()
     await shown(first, code, **tools)
     saved = await first.save()
-    return second, saved.lost | await second.load(saved.data)
+    return second, saved.lost | await second.load(saved.data, saved.files)
 
 
 async def test_data_modules_and_aliases_come_back(start):

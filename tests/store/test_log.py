@@ -15,9 +15,10 @@ from pydantic import BaseModel
 from midstream import events as e
 from midstream.errors import ConversationBusy, MidstreamError
 from midstream.messages import Call, Image, Message, Text, Usage
-from midstream.store import database, migrations
+from midstream.store import migrations, sqlite
 from midstream.store.log import Log
 
+contract = pytest.mark.usefixtures("any_store")
 KEY = "sk-test-4f9a1c77e2b04d6a"
 PRELUDE = """
 import os, resource, signal, sys
@@ -52,6 +53,7 @@ def on_disk(home):
     return subprocess.run(["cat", *paths], capture_output=True, check=True).stdout
 
 
+@contract
 def test_events_come_back_equal_and_numbering_goes_on(tmp_path):
     parts = (Text("é\0🌊"), Image("image/png", "AA=="), Call("c", "f", {"a": [1, False, None]}))
     events = [e.TextWritten(str(n), roles=("a",), parent="p") for n in range(450)]
@@ -66,6 +68,7 @@ def test_events_come_back_equal_and_numbering_goes_on(tmp_path):
         journal.append(last)
 
 
+@contract
 def test_listing_and_searching(tmp_path):
     first = record(
         tmp_path,
@@ -89,6 +92,7 @@ def test_listing_and_searching(tmp_path):
     assert (log.latest(tmp_path / "b/.."), log.latest(tmp_path / "c")) == (first, None)
 
 
+@contract
 def test_an_id_must_name_one_conversation(tmp_path):
     initials = [record(tmp_path)[0] for _ in range(17)]
     with pytest.raises(MidstreamError, match="Several"):
@@ -98,6 +102,7 @@ def test_an_id_must_name_one_conversation(tmp_path):
             Log().events(id)
 
 
+@contract
 def test_variables_and_deleting(tmp_path, private_home):
     with closing(Log().create(tmp_path)) as journal:
         assert journal.variables() is None
@@ -123,6 +128,7 @@ def test_variables_and_deleting(tmp_path, private_home):
         "TaskEnded('cut', None, Usage())",
     ],
 )
+@contract
 def test_all_up_to_a_commitment_survives_a_kill(last):
     program = f"journal.append(TextWritten('a')); journal.append({last}); os.kill(os.getpid(), 9)"
     with start(program) as writer:
@@ -131,6 +137,7 @@ def test_all_up_to_a_commitment_survives_a_kill(last):
     assert [type(event).__name__ for event in logged(id)] == ["TextWritten", last.split("(")[0]]
 
 
+@contract
 def test_one_writer_at_a_time_until_it_is_killed():
     program = "journal.append(TaskStarted('t', 'm')); journal.append(TextWritten('a')); input()"
     with start(program) as writer:
@@ -141,11 +148,14 @@ def test_one_writer_at_a_time_until_it_is_killed():
         with pytest.raises(ConversationBusy, match="open elsewhere"):
             Log().open(id)
         writer.kill()
+    while Log().summary(id).status == "running":  # A database server notices a moment later.
+        time.sleep(0.02)
     assert Log().summary(id).status == "interrupted"
     with closing(Log().open(id)) as journal:
         assert journal.append(e.Notice("back")) == 100_003  # past any that it showed and lost
 
 
+@contract
 def test_conversations_are_found_by_folder_and_tasks_by_their_events(tmp_path):
     first = [e.TaskStarted("t", "m"), e.TaskStarted("r", "m", roles=("r",)), e.TextWritten("a")]
     inside = record(tmp_path / "a" / "b", e.Notice("n"), *first, e.TaskStarted("u", "m"))
@@ -154,6 +164,7 @@ def test_conversations_are_found_by_folder_and_tasks_by_their_events(tmp_path):
     assert [Log().task_start(inside, number) for number in range(1, 7)] == [None, 2, 2, 2, 5, 5]
 
 
+@contract
 def test_processes_and_threads_write_at_once_to_a_new_log(tmp_path):
     program = "for n in range(100): journal.append(StatementStarted(str(n)))"
     writers = [start(program) for _ in range(4)]
@@ -187,6 +198,7 @@ print(journal.append(StatementStarted("s")))
     assert [type(event) for event in logged(id)] == kinds
 
 
+@contract
 def test_odd_values_are_stored_as_strict_json(tmp_path):
     class Point(BaseModel):
         x: float
@@ -258,6 +270,7 @@ def test_a_file_that_is_no_log_is_named(tmp_path):
         Log(tmp_path)
 
 
+@contract
 def test_a_workspaces_tasks_leave_out_roles_and_code_run_by_hand(tmp_path):
     record(tmp_path, e.TaskStarted("too old", "m"))
     record(tmp_path, e.TaskStarted("one", "m"), e.TaskStarted("inner", "m", roles=("scout",)))
@@ -267,7 +280,7 @@ def test_a_workspaces_tasks_leave_out_roles_and_code_run_by_hand(tmp_path):
 
 
 def test_a_busy_log_is_checkpointed_by_no_caller(tmp_path, private_home, monkeypatch):
-    monkeypatch.setattr(database, "_COMMITS_BETWEEN_CHECKPOINTS", 1)
+    monkeypatch.setattr(sqlite, "_COMMITS_BETWEEN_CHECKPOINTS", 1)
     with closing(Log().create(tmp_path)) as journal:
         journal.append(e.TextWritten("walrus"))
         while b"walrus" not in (private_home / "log.db").read_bytes():
@@ -290,6 +303,7 @@ async def test_another_writers_lock_does_not_block_the_loop(tmp_path, private_ho
             assert other.execute("SELECT sequence FROM events").fetchall() == [(1,), (2,)]
 
 
+@contract
 def test_a_chosen_id_matches_only_in_full(tmp_path):
     generated = record(tmp_path)
     for id in "ticket-42", "Ticket-42", generated[:3]:

@@ -29,6 +29,7 @@ EXTRAS = {
     "jupyter": ("jupyter-client",),
     "local": _LOCAL,
     "miniwob": (*_BROWSER, "miniwob"),
+    "postgres": ("psycopg",),
     "ray": ("ray",),
     "server": ("ag-ui-protocol", "httptools", "starlette", "uvicorn", "websockets"),
     "streets": ("pillow",),

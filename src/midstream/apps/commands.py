@@ -16,6 +16,7 @@ from midstream.events import FileEdited
 from midstream.kernel.sandbox.grants import Grant
 from midstream.runtime.conversation import Conversation
 from midstream.store import undo
+from midstream.store.log import Log
 from midstream.tools.approval import Allow
 
 PATTERN = re.compile(r"(/[A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
@@ -213,7 +214,8 @@ async def _export(chat: Chat, name: str) -> Reply:
     _require_log(chat, "Exports are made from the log, so there are none with --no-log.")
     id = chat.conversation.id
     name = name.strip("'\"") or f"midstream-{id[:8]}.md"
-    return Reply(f"Saved {await asyncio.to_thread(export_into, chat.workspace, name, id)}")
+    saved = await asyncio.to_thread(export_into, Log(chat.agent.store), chat.workspace, name, id)
+    return Reply(f"Saved {saved}")
 
 
 @_command("/variables", "List the kernel's variables.")

@@ -167,6 +167,8 @@ def anchored(settings: Settings, folder: Path) -> Settings:
     values = {field.name: anchor(getattr(settings, field.name)) for field in fields(Settings)}
     if settings.python and "/" in settings.python:
         values["python"] = str(anchor(Path(settings.python)))
+    if settings.store and "://" not in settings.store:
+        values["store"] = str(anchor(Path(settings.store)))
     if settings.kernel:
         values["kernel"] = jupyter.anchored(settings.kernel, folder)
     if settings.env:

@@ -49,7 +49,7 @@ def learn_tools(
     if yes and not settings.toolbox:
         raise MidstreamError("Say where to keep the functions, with --toolbox DIR.")
     shelf = _Shelf(settings.toolbox, settings.workspace or Path.cwd()) if settings.toolbox else None
-    runs, reads = _recorded(files, settings.workspace)
+    runs, reads = _recorded(files, settings)
     called = Counter(call.tool for run in runs for call in run.calls)
     declared = asyncio.run(_declared(settings))
     recording = Recording(runs, _reads(called, reads, declared, read_only, settings.ask or ()))
@@ -97,11 +97,11 @@ class _Shelf:
         return self.folder / f"{name}.py"
 
 
-def _recorded(files: Sequence[Path], workspace: Path | None) -> tuple[list[Run], set[str]]:
+def _recorded(files: Sequence[Path], settings: Settings) -> tuple[list[Run], set[str]]:
     if files:
         return [run for path in dict.fromkeys(files) for run in read_runs(path)], set()
-    log = Log()
-    oldest_first = reversed(log.conversations(under=workspace))
+    log = Log(settings.store)
+    oldest_first = reversed(log.conversations(under=settings.workspace))
     return from_events((event for _, event in log.events(each.id)) for each in oldest_first)
 
 

@@ -43,8 +43,10 @@ def learn_offline(
     if files:
         episodes = [each for path in dict.fromkeys(files) for each in read_episodes(path)]
     else:
-        oldest_first = reversed(Log().conversations(under=settings.workspace))
-        episodes = [each for past in oldest_first for each in logged_episodes(past.id)]
+        oldest_first = reversed(Log(settings.store).conversations(under=settings.workspace))
+        episodes = [
+            each for past in oldest_first for each in logged_episodes(past.id, settings.store)
+        ]
     with asyncio.Runner() as runner:
         successes = runner.run(_successes(memory, episodes))
         proposals, shown = memory.propose(successes), 0

@@ -89,7 +89,7 @@ def _learn(setup: Setup, result: Result) -> None:
 
     sys.stdout.flush()
     try:
-        episode = logged_episodes(result.conversation)[-1]
+        episode = logged_episodes(result.conversation, setup.agent.store)[-1]
         warn(asyncio.run(learn_from(Memory(setup.agent, warn, "model"), episode)))
     except MidstreamError as error:
         warn(f"Nothing was learned. {error}")

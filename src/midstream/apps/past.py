@@ -14,19 +14,20 @@ from midstream.errors import MidstreamError
 from midstream.events import TaskEnded, TaskMarked, TaskStarted
 from midstream.store import export
 from midstream.store.files import write_file
+from midstream.store.ids import short
 from midstream.store.log import Log
 
-_EXPORTS = {
+EXPORTS = {
     "jsonl": export.to_jsonl,
     "markdown": export.to_markdown,
     "notebook": export.to_notebook,
     "script": export.to_script,
 }
-_SUFFIXES = {".md": "markdown", ".ipynb": "notebook", ".py": "script"}
+SUFFIXES = {".md": "markdown", ".ipynb": "notebook", ".py": "script"}
 
 
-def print_list(search: str | None, limit: int, *, as_json: bool) -> None:
-    found = Log().conversations(search, limit)
+def print_list(log: Log, search: str | None, limit: int, *, as_json: bool) -> None:
+    found = log.conversations(search, limit)
     if as_json:
         for each in found:
             print(json.dumps(asdict(each)))
@@ -42,13 +43,15 @@ def print_list(search: str | None, limit: int, *, as_json: bool) -> None:
             tokens = f"{'~' * usage.estimated}{usage.input_tokens + usage.output_tokens:,}"
             cost = "-" if usage.cost is None else f"${usage.cost:.4f}"
             spent = f"{tokens:>10}  {cost:>8}  {each.seconds:>5.0f} s"
-            print(f"{each.id[:8]}  {when}  {each.status:11}  {spent}  {printable(each.title[:60])}")
+            print(
+                f"{short(each.id):8}  {when}  {each.status:11}  {spent}  "
+                + printable(each.title[:60])
+            )
 
 
-def print_conversation(id: str) -> None:
+def print_conversation(log: Log, id: str) -> None:
     from midstream.apps.progress import Progress
 
-    log = Log()
     about = log.summary(id)
     print(printable(f"{about.id}: {about.model} in {about.workspace}"))
     print(f"{about.status}, {usage_text(about.usage)}, {about.seconds:.1f} s")
@@ -67,8 +70,7 @@ def print_conversation(id: str) -> None:
     progress.show_unfinished()
 
 
-def mark_conversation(id: str, verdict: str) -> None:
-    log = Log()
+def mark_conversation(log: Log, id: str, verdict: str) -> None:
     with closing(log.open(id)) as journal:
         started = (event for _, event in log.events(id) if isinstance(event, TaskStarted))
         if not (tasks := [each.task for each in started if each.model and not each.roles]):
@@ -77,24 +79,24 @@ def mark_conversation(id: str, verdict: str) -> None:
     print(printable(f"Marked {verdict}: {' '.join(tasks[-1].split())[:100]}"))
 
 
-def export_into(workspace: Path, name: str, id: str) -> Path:
+def export_into(log: Log, workspace: Path, name: str, id: str) -> Path:
     """The model's code can plant a link in the workspace, so none is followed there."""
     path = workspace / Path(name).expanduser()
-    if path.suffix.lower() not in (*_SUFFIXES, ".jsonl"):
+    if path.suffix.lower() not in (*SUFFIXES, ".jsonl"):
         raise MidstreamError("End the file's name in .md, .ipynb, .py or .jsonl.")
     if os.path.lexists(path):
         raise MidstreamError(f"{path} exists. Give another name.")
     if path.is_relative_to(workspace):
-        text = _EXPORTS[_SUFFIXES.get(path.suffix.lower(), "jsonl")](Log().events(id))
+        text = EXPORTS[SUFFIXES.get(path.suffix.lower(), "jsonl")](log.events(id))
         write_file(workspace, str(path.relative_to(workspace)), text.encode())
     else:
-        export_conversation(id, None, path)
+        export_conversation(log, id, None, path)
     return path
 
 
-def export_conversation(id: str, format: str | None, output: Path | None) -> None:
-    format = format or _SUFFIXES.get(output.suffix.lower() if output else "", "jsonl")
-    data = _EXPORTS[format](Log().events(id)).encode()
+def export_conversation(log: Log, id: str, format: str | None, output: Path | None) -> None:
+    format = format or SUFFIXES.get(output.suffix.lower() if output else "", "jsonl")
+    data = EXPORTS[format](log.events(id)).encode()
     if output is None:
         sys.stdout.buffer.write(data)
         return

@@ -82,6 +82,9 @@ class Settings:
         bool | None, _flag("With --no-code, only call tools. --plan still runs code.")
     ] = None
     log: Annotated[bool | None, _flag("With --no-log, store nothing: no resume, no undo.")] = None
+    store: Annotated[
+        str | None, _flag("Keep the log in this folder or PostgreSQL database.", "DIR|URL")
+    ] = None
 
     python: Annotated[
         str | None,

@@ -58,7 +58,7 @@ class Setup:
         if self.settings.max_output_chars is None:
             agent = agent.replace(limits=replace(agent.limits, output_chars=None))
         if resume and agent.log:
-            id = Log().latest(workspace) if resume is True else resume
+            id = Log(agent.store).latest(workspace) if resume is True else resume
             try:
                 if model := id and self._logged_model(id):
                     agent, setup = agent.replace(model=model), setup._with_model_named()
@@ -77,7 +77,9 @@ class Setup:
 
     def _logged_model(self, id: str) -> Model | None:
         """`None` if the agent's own is right: it is the same, or another was asked for."""
-        started = (event for _, event in Log().events(id) if isinstance(event, TaskStarted))
+        started = (
+            event for _, event in Log(self.agent.store).events(id) if isinstance(event, TaskStarted)
+        )
         if not (tasks := [each for each in started if each.model and not each.roles]):
             return None
         name, address, given = tasks[-1].model, tasks[-1].base_url, self.given
@@ -175,6 +177,7 @@ def agent_of(settings: Settings, roles: dict[str, Role], *, writes_skills: bool 
         code=settings.code is not False,
         ask=settings.ask or (),
         log=settings.log is not False,
+        store=settings.store,
     )
 
 
@@ -219,7 +222,7 @@ def _keywords(items: list[str] | None, what: str, example: str) -> dict[str, Any
 def _usual_workspace(settings: Settings) -> str:
     """A resumed conversation goes on where its files are."""
     if settings.resume and settings.log is not False:
-        return Log().summary(settings.resume).workspace
+        return Log(settings.store).summary(settings.resume).workspace
     return "."
 
 

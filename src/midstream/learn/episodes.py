@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from midstream import events as e
@@ -124,8 +125,8 @@ def _comments(block: str, line: int) -> list[str]:
     return [text.lstrip("#/ ") for text in found if text][::-1]
 
 
-def logged_episodes(conversation: str) -> list[Episode]:
+def logged_episodes(conversation: str, store: str | Path | None = None) -> list[Episode]:
     recorder = Recorder()
-    for _, event in Log().events(conversation):
+    for _, event in Log(store).events(conversation):
         recorder(event)
     return recorder.episodes

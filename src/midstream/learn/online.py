@@ -50,7 +50,7 @@ class Online:
         attempt = await make_attempt(self._setup, task, Attempt(task=task.id, setup="a", repeat=0))
         if attempt.is_fault:
             raise MidstreamError(f"The task {task.id} could not be tried. {attempt.detail}")
-        [episode] = logged_episodes(attempt.conversation)
+        [episode] = logged_episodes(attempt.conversation, self._setup.agent.store)
         episode.reward = attempt.success
         verdict = await self._memory.succeeded(episode)
         return Learned(attempt, verdict, await self._memory.learn(episode) if verdict else [])

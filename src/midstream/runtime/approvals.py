@@ -18,6 +18,7 @@ from midstream.events import (
     TaskEnded,
     TaskStarted,
 )
+from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.runtime import feedback
 from midstream.runtime.agent_run import AgentRun
 from midstream.runtime.builtins import RUN_CODE
@@ -70,7 +71,7 @@ class PendingApprovals:
         match event:
             case TaskStarted(roles=()) if event.model:
                 self.task = event.task
-            case ApprovalRequested():
+            case ApprovalRequested() if event.tool != REQUEST_ACCESS:
                 self._asked[event.id] = event
             case ApprovalAnswered(id, cancelled=True) if self.requests.pop(id, None):
                 self._withdrawn.add(id)

@@ -39,7 +39,7 @@ from midstream.runtime.result import Output, Result, TaskStop
 from midstream.runtime.rewinding import copy_workspace, rewind
 from midstream.runtime.settings import AgentSettings
 from midstream.runtime.task import Task
-from midstream.store.log import open_log
+from midstream.store.log import Log
 from midstream.tools.tool import Tool
 
 Work = Callable[[Task], Awaitable[None]]
@@ -155,6 +155,10 @@ class Conversation(Generic[Output]):
         else:
             self._run.history.tell(note)
 
+    @property
+    def _can_be_corrected(self) -> bool:
+        return self._listening_task() is not None
+
     def abort(self, reason: str) -> None:
         """End the running task as failed, for a reason of the program's, such as a shutdown."""
         if self._task:
@@ -183,6 +187,11 @@ class Conversation(Generic[Output]):
                 raise MidstreamError("This agent runs no code, so it has no variables.")
             return await run.handle.kernel.get(name)
 
+    async def _preview(self, name: str, rows: int) -> Any:
+        """The first rows of a variable, if it is a table."""
+        async with self._between_tasks() as run:
+            return await run.handle.kernel.get(name, rows) if run.handle.kernel else None
+
     async def rewind(self, tasks: int = 1) -> Rewound:
         """Take history, variables and files back to before the last task, or the last few.
 
@@ -195,7 +204,7 @@ class Conversation(Generic[Output]):
                 )
             await run.shared.checkpointer.save_variables()
             self._pending.withdraw(run)
-            event = await rewind(run, open_log(self._agent.store), self._bus.journal, tasks)
+            event = await rewind(run, Log(self._agent.store), self._bus.journal, tasks)
             run.shared.checkpointer.variables_changed()
             await run.shared.checkpointer.save_variables()
             await self._bus.drain()
@@ -203,7 +212,11 @@ class Conversation(Generic[Output]):
 
     @asynccontextmanager
     async def fork(
-        self, workspace: str | os.PathLike[str] | None = None, *, on_event: OnEvent | None = None
+        self,
+        workspace: str | os.PathLike[str] | None = None,
+        *,
+        id: str | None = None,
+        on_event: OnEvent | None = None,
     ) -> AsyncIterator["Conversation[Output]"]:
         """An independent copy of the history, variables and files, for `async with`.
 
@@ -226,7 +239,7 @@ class Conversation(Generic[Output]):
                     self._options,
                     model=run.model,
                     resume=False,
-                    id=None,
+                    id=id,
                     history=self.history,
                     variables=saved,
                 )

@@ -40,7 +40,7 @@ from midstream.runtime.settings import (
 )
 from midstream.runtime.tracing import tracer
 from midstream.search.skills import Skills
-from midstream.store.log import Journal, open_log
+from midstream.store.log import Journal, Log
 from midstream.tools.approval import Approve, matches
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import read_toolbox
@@ -146,7 +146,9 @@ async def open_run(
         checkpointer.variables_changed()
     if journal and options.resume:
         kernel = None if handle.notebook else handle.kernel
-        if ended := await restore(past, journal, kernel, run.history, bus.emit):
+        if ended := await restore(
+            past, journal, kernel, run.history, bus.emit, was_asking=pending.any_wait
+        ):
             pending.observe(ended)
         if agent.temporary and past.last_statement:
             news.append("The workspace is a new, empty folder. Its earlier files are gone.")
@@ -170,7 +172,7 @@ async def _open_journal(
         return None
 
     def open_and_read() -> None:
-        log = open_log(agent.store)
+        log = Log(agent.store)
         if not resume:
             bus.journal = log.create(workspace, options.id)
             return

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from midstream.events import (
     AccessGranted,
@@ -115,6 +115,8 @@ async def restore(
     kernel: Kernel | None,
     history: History,
     emit: Callable[[Event], None],
+    *,
+    was_asking: bool,
 ) -> TaskEnded | None:
     """Load the saved variables, and say how things stand. Returns a killed task's logged end."""
     for effect in past.unknown:
@@ -125,6 +127,8 @@ async def restore(
     if not past.mid_task:
         return None
     ended = TaskEnded("failed", None, Usage(), "It was killed.", time=past.time)
+    if was_asking:  # The request stands, and a later run can answer it.
+        ended = replace(ended, status="waiting", detail="It waits for an approval.")
     journal.record(ended)
     return ended
 

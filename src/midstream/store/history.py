@@ -62,7 +62,7 @@ class History:
     def __init__(self, workspace: Path) -> None:
         self.workspace = Path(os.path.realpath(workspace))
         require_workspace(workspace)
-        self._folder = home() / "undo" / hashlib.sha256(bytes(self.workspace)).hexdigest()[:32]
+        self._folder = _folder_for(self.workspace)
         self._objects, self._tasks = self._folder / "objects", self._folder / "tasks"
         self._index, self._dropped = self._folder / "index", self._folder / "dropped"
         self._trash = self._folder / "trash"
@@ -197,6 +197,14 @@ class History:
             dropped[task.conversation] = max(task.sequence, dropped.pop(task.conversation, 0))
             _save(self._dropped, dict(list(dropped.items())[-_MOST_DROPPED:]))
         path.unlink()
+
+
+def forget_workspace(workspace: Path) -> None:
+    shutil.rmtree(_folder_for(Path(os.path.realpath(workspace))), ignore_errors=True)
+
+
+def _folder_for(workspace: Path) -> Path:
+    return home() / "undo" / hashlib.sha256(bytes(workspace)).hexdigest()[:32]
 
 
 def _copies(record: Record) -> list[Entry]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sqlite3
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 from midstream import events
 from midstream.errors import MidstreamError
 from midstream.events import Event
-from midstream.store.database import Database
+from midstream.store.database import Database, Lock
 from midstream.store.scrub import Scrubber
-from midstream.store.variables import Opener, SavedVariables, VariableFiles
+from midstream.store.variables import Opener, SavedVariables
 from midstream.store.writer import LONGEST_DELAY, SHORT_DELAY, Write
 
 _Streamed = events.TextWritten | events.ReasoningWritten | events.CodeWritten | events.OutputWritten
@@ -31,29 +30,29 @@ _COMMITTED_SOON = (
 )
 _MOST_WAITING_CHARS = 64_000_000
 _TITLE_CHARS = 100
-_STORE = "INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?)"
+_STORE = """INSERT INTO events (conversation, sequence, type, data) VALUES (?, ?, ?, ?)
+    ON CONFLICT (conversation, sequence) DO UPDATE SET data = excluded.data"""
 _START = """UPDATE conversations SET status = 'running', model = ?,
     title = CASE title WHEN '' THEN ? ELSE title END, updated = ? WHERE id = ?"""
+# Half of a number plus its size is that number, or 0 if a clock has gone back.
 _END = """UPDATE conversations SET status = ?1,
-    seconds = seconds + max(0, ?2 - updated), updated = ?2 WHERE id = ?3"""
+    seconds = seconds + (?2 - updated + abs(?2 - updated)) / 2, updated = ?2 WHERE id = ?3"""
 _SPEND = """UPDATE conversations SET input_tokens = input_tokens + ?1,
     output_tokens = output_tokens + ?2, cached_tokens = cached_tokens + ?3,
     cost = coalesce(cost + ?4, cost, ?4), estimated = estimated OR ?5,
-    seconds = seconds + max(0, ?6 - updated), updated = ?6 WHERE id = ?7"""
+    seconds = seconds + (?6 - updated + abs(?6 - updated)) / 2, updated = ?6 WHERE id = ?7"""
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Journal:
     """Made by `Log`. Append from one thread at a time."""
 
-    def __init__(self, database: Database, id: str, lock: sqlite3.Connection, last: int) -> None:
+    def __init__(self, database: Database, id: str, lock: Lock, last: int) -> None:
         self.id = id
         self._database = database
-        self._lock: sqlite3.Connection | None = lock
+        self._lock: Lock | None = lock
         self._last = self._task_start = last
-        self._variables = VariableFiles(database.folder, id)
-        self.is_due = False
-        """Whether an ending waits. Those come in runs, so the owner flushes them together."""
+        self._variables = database.variables(id)
         self._scrubber = Scrubber()
         # The latest events of each stream of text, as a secret may be split over several.
         self._recent: dict[tuple[str, str | None], list[tuple[int, dict[str, Any]]]]

@@ -1,37 +1,36 @@
-"""The event log: every conversation, in SQLite. See docs/log.md."""
+"""The event log: every conversation, in SQLite or PostgreSQL. See docs/log.md."""
 
 import json
 import os
-import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from midstream.errors import ConversationBusy, MidstreamError
+from midstream.errors import ConversationBusy, MidstreamError, missing_extra
 from midstream.events import Event, Status
 from midstream.messages import Usage
-from midstream.store import ids
-from midstream.store.database import connect
+from midstream.store import ids, sqlite
+from midstream.store.database import Database, Lock
 from midstream.store.home import home
 from midstream.store.journal import Journal
-from midstream.store.private import is_locked, make_private, storing, try_lock
-from midstream.store.variables import SavedVariables, VariableFiles
+from midstream.store.scrub import Scrubber
+from midstream.store.variables import SavedVariables
 from midstream.store.writer import Write
 
-__all__ = ["Journal", "Log", "SavedVariables", "Summary", "open_log"]
+__all__ = ["Journal", "Log", "SavedVariables", "Summary"]
 
 _PAGE = 200
 # A killed writer may have shown events that it never committed. Their numbers are not used again.
 _SKIPPED_AFTER_A_KILL = 100_000
 _HAS_EVENTS = "EXISTS (SELECT 1 FROM events WHERE conversation = conversations.id)"
-_MENTIONS = """EXISTS (
-    SELECT 1 FROM events, json_tree(events.data) AS node
-    WHERE conversation = conversations.id
-    AND events.type IN ('task_started', 'message_added', 'task_ended')
-    AND node.key IN ('task', 'text', 'code', 'answer') AND node.atom IS NOT NULL
-    AND instr(casefold(node.atom), ?))"""
+_MENTIONS = """EXISTS (SELECT 1 FROM events WHERE conversation = conversations.id
+    AND events.type IN ('task_started', 'message_added', 'task_ended') AND {})"""
+_OWN_TASK = """type = 'task_started' AND data LIKE '{"type":"task_started","roles":[]%'"""
+COLUMNS = """id, workspace, title, model, created, updated, status,
+    input_tokens, output_tokens, cached_tokens, cost, estimated, seconds"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +52,23 @@ class Summary:
 class Log:
     """Cheap to make, and safe to share between threads. Any `id` may be a unique prefix."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = Path(folder).absolute() if folder else home()
-        self._database = connect(self._folder)
+    def __init__(self, store: str | Path | None = None) -> None:
+        self.database: Database
+        if isinstance(place := location(store), Path):
+            self.database = sqlite.connect(place)
+            return
+        try:
+            from midstream.store import postgres
+        except ImportError:
+            raise missing_extra("A PostgreSQL store", "postgres") from None
+        self.database = postgres.connect(place)
 
     def create(self, workspace: Path, id: str | None = None) -> Journal:
         """Starts a conversation, and returns its writer. The caller may choose its `id`."""
         id, now = ids.new_id() if id is None else ids.checked(id), time.time()
-        taken = MidstreamError(f"There is already a conversation {id!r}. Resume it, or delete it.")
+        taken = ConversationBusy(
+            f"There is already a conversation {id!r}. Resume it, or delete it."
+        )
         if self.exists(id):
             raise taken
         lock = self._lock(id)
@@ -68,28 +76,28 @@ class Log:
         try:
             if self.exists(id):
                 raise taken
-            self._database.commit([Write(insert, (id, _name(workspace), now, now))], only=id)
+            self.database.commit([Write(insert, (id, _name(workspace), now, now))], only=id)
         except MidstreamError:
             lock.close()
             raise
-        return Journal(self._database, id, lock, last=0)
+        return Journal(self.database, id, lock, last=0)
 
     def exists(self, id: str) -> bool:
         """Whether a conversation has exactly this id."""
         statement = "SELECT 1 FROM conversations WHERE id = ?"
-        return ids.is_valid(id) and bool(self._database.query(statement, id, only="/"))
+        return ids.is_valid(id) and bool(self.database.query(statement, id, only="/"))
 
     def open(self, id: str) -> Journal:
         """The conversation's only writer, until it is closed or this process dies."""
         id = self.resolve(id)
         lock = self._lock(id)
         self.resolve(id)  # It may have been deleted while we waited.
-        [(last, killed)] = self._database.query(
+        [(last, killed)] = self.database.query(
             "SELECT (SELECT max(sequence) FROM events WHERE conversation = id), "
             "status = 'running' FROM conversations WHERE id = ?",
             id,
         )
-        return Journal(self._database, id, lock, (last or 0) + killed * _SKIPPED_AFTER_A_KILL)
+        return Journal(self.database, id, lock, (last or 0) + killed * _SKIPPED_AFTER_A_KILL)
 
     def resolve(self, id: str) -> str:
         """The whole id that starts with `id`.
@@ -99,13 +107,13 @@ class Log:
         if self.exists(id):
             return id
         prefix = id.strip().lower().encode(errors="replace").decode()
-        found: list[tuple[str]] = self._database.query(
-            "SELECT id FROM conversations WHERE id >= ? AND id < ? "
-            "AND length(id) = 16 AND id NOT GLOB '*[^0-9a-f]*' LIMIT 2",
+        found: list[tuple[str]] = self.database.query(
+            "SELECT id FROM conversations WHERE id >= ? AND id < ? AND length(id) = 16 LIMIT 100",
             prefix,
             prefix + "g",
             only=prefix,  # No id ever waits.
         )
+        found = [row for row in found if ids.is_generated(row[0])]
         if not (found and prefix):
             raise MidstreamError(f"There is no conversation {id!r}. `midstream log` lists them.")
         if len(found) > 1:
@@ -113,7 +121,7 @@ class Log:
         return found[0][0]
 
     def latest(self, workspace: Path) -> str | None:
-        found = self._database.query(
+        found = self.database.query(
             f"SELECT id FROM conversations WHERE workspace = ? AND {_HAS_EVENTS} "
             "ORDER BY updated DESC, rowid DESC LIMIT 1",
             _name(workspace),
@@ -128,19 +136,22 @@ class Log:
         `under` keeps those whose workspace is that folder, or lies in it.
         """
         needle = [search.casefold().encode(errors="replace").decode()] if search else []
-        rows = self._database.query(
-            "SELECT * FROM conversations WHERE instr(workspace || ?, ?) = 1 "
-            f"AND {_MENTIONS if search else _HAS_EVENTS} ORDER BY updated DESC, rowid DESC LIMIT ?",
+        start = os.path.join(_name(under), "") if under else ""
+        wanted = _MENTIONS.format(self.database.mentions) if search else _HAS_EVENTS
+        rows = self.database.query(
+            f"SELECT {COLUMNS} FROM conversations WHERE substr(workspace || ?, 1, ?) = ? "
+            f"AND {wanted} ORDER BY updated DESC, rowid DESC LIMIT ?",
             os.sep,
-            os.path.join(_name(under), "") if under else "",
+            len(start),
+            start,
             *needle,
-            -1 if limit is None else min(limit, 2**31),
+            2**31 if limit is None else min(limit, 2**31),
         )
         return [self._summary(*row) for row in rows]
 
     def tasks(self, workspace: Path, conversations: int) -> list[str]:
         """What people asked of a model in the workspace's latest conversations, oldest first."""
-        rows = self._database.query(
+        rows = self.database.query(
             "SELECT data FROM events WHERE type = 'task_started' AND conversation IN ("
             f"SELECT id FROM conversations WHERE workspace = ? AND {_HAS_EVENTS} "
             "ORDER BY updated DESC LIMIT ?) ORDER BY rowid",
@@ -151,8 +162,16 @@ class Log:
         return [each["task"] for each in started if each["model"] and not each["roles"]]
 
     def summary(self, id: str) -> Summary:
-        [row] = self._database.query("SELECT * FROM conversations WHERE id = ?", self.resolve(id))
+        id = self.resolve(id)
+        [row] = self.database.query(
+            f"SELECT {COLUMNS} FROM conversations WHERE id = ?", id, only=id
+        )
         return self._summary(*row)
+
+    def rename(self, id: str, title: str) -> None:
+        title = Scrubber().text(" ".join(title.split()))
+        update = Write("UPDATE conversations SET title = ? WHERE id = ?", [title, self.resolve(id)])
+        self.database.commit([update])
 
     def events(self, id: str, after: int = 0) -> Iterator[tuple[int, Event]]:
         """Each event with its sequence number, read a page at a time."""
@@ -161,10 +180,9 @@ class Log:
     def task_start(self, id: str, sequence: int) -> int | None:
         """The number of the event that began the task in hand at `sequence`."""
         id = self.resolve(id)
-        found = self._database.query(
+        found = self.database.query(
             "SELECT sequence FROM events WHERE conversation = ? AND sequence <= ? "
-            "AND type = 'task_started' AND json_extract(data, '$.roles') = '[]' "
-            "ORDER BY sequence DESC LIMIT 1",
+            f"AND {_OWN_TASK} ORDER BY sequence DESC LIMIT 1",
             id,
             sequence,
             only=id,
@@ -173,23 +191,17 @@ class Log:
 
     def delete(self, id: str) -> None:
         id = self.resolve(id)
-        lock = self._lock(id)
-        with storing(self._folder):
-            try:
-                VariableFiles(self._folder, id).delete()
-                self._database.commit(
-                    [
-                        Write("DELETE FROM events WHERE conversation = ?", [id]),
-                        Write("DELETE FROM conversations WHERE id = ?", [id]),
-                    ]
-                )
-            finally:
-                lock.close()
-            self._lock_path(id).unlink(missing_ok=True)
-        self._database.checkpoint("TRUNCATE")  # Old pages hold its text.
+        with closing(self._lock(id)):
+            self.database.commit(
+                [
+                    Write("DELETE FROM events WHERE conversation = ?", [id]),
+                    Write("DELETE FROM conversations WHERE id = ?", [id]),
+                ]
+            )
+            self.database.erase(id)
 
     def _events(self, id: str, after: int) -> Iterator[tuple[int, Event]]:
-        while page := self._database.query(
+        while page := self.database.query(
             "SELECT sequence, data FROM events WHERE conversation = ? AND sequence > ? "
             f"ORDER BY sequence LIMIT {_PAGE}",
             id,
@@ -210,29 +222,28 @@ class Log:
     def _summary(self, *row: Any) -> Summary:
         id, workspace, title, model, created, updated, status = row[:7]
         read, wrote, cached, cost, guess, seconds = row[7:]
-        with storing(self._folder):
-            if status == "running" and not is_locked(self._lock_path(id)):
-                status = "interrupted"
+        if status == "running" and not self.database.is_locked(id):
+            status = "interrupted"
         usage = Usage(int(read), int(wrote), int(cached), cost, bool(guess))
         return Summary(id, workspace, title, model, created, updated, status, usage, seconds)
 
-    def _lock_path(self, id: str) -> Path:
-        return make_private(self._folder / "locks") / ids.file_name(id)
-
-    def _lock(self, id: str) -> sqlite3.Connection:
-        with storing(self._folder):
-            # A listing may hold the lock for a moment.
-            if lock := try_lock(self._lock_path(id), seconds=0.1):
-                return lock
+    def _lock(self, id: str) -> Lock:
+        if lock := self.database.lock(id):
+            return lock
         raise ConversationBusy(f"Conversation {id} is open elsewhere. Close it there first.")
 
 
-def open_log(store: str | None = None) -> Log:
-    """The log at `store`, or else at `MIDSTREAM_STORE`, or else in Midstream's data folder."""
-    store = store or os.environ.get("MIDSTREAM_STORE")
-    if store and "://" in store:
-        raise MidstreamError("A store must be a folder.")
-    return Log(Path(store).expanduser() if store else None)
+def location(store: str | Path | None) -> str | Path:
+    """A PostgreSQL URL or a folder: `store`, or else `MIDSTREAM_STORE`, or else the data folder."""
+    store = str(store or os.environ.get("MIDSTREAM_STORE", "")).strip()
+    if "://" not in store:
+        return Path(store).expanduser().absolute() if store else home()
+    scheme, _, rest = store.partition("://")
+    if scheme.lower().partition("+")[0] not in ("postgres", "postgresql"):
+        raise MidstreamError(
+            f"A store is a folder or a postgresql:// URL, not a {scheme[:20]}:// one."
+        )
+    return f"postgresql://{rest}"
 
 
 def _name(workspace: Path) -> str:

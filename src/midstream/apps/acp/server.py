@@ -89,7 +89,7 @@ class Server:
     ) -> schema.ResumeSessionResponse:
         folder = _folder(cwd)
         with _reported_as(_NOT_FOUND):
-            home = Log().summary(session_id).workspace
+            home = Log(self._setup.agent.store).summary(session_id).workspace
         if Path(home) != folder.resolve():
             problem = f"This conversation's files are in {home}. Open that folder to go on with it."
             raise RequestError(_INVALID, printable(problem))
@@ -107,7 +107,7 @@ class Server:
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
         with _reported_as(_FAILED):
-            logged = await asyncio.to_thread(Log().conversations)
+            logged = await asyncio.to_thread(Log(self._setup.agent.store).conversations)
         here = str(_folder(cwd).resolve()) if cwd else None
         found = [each for each in logged if each.title and here in (None, each.workspace)]
         if cursor:

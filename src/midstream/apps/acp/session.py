@@ -70,7 +70,7 @@ class Session:
     async def replay(self) -> None:
         def read_log() -> list[Update]:
             past = Updates(self.folder, replay=True)
-            for _, event in Log().events(self.id):
+            for _, event in Log(self._state.agent.store).events(self.id):
                 past.read(event)
             past.break_off()
             return past.take()

@@ -11,7 +11,9 @@ from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from midstream.apps.server import agui, routes
+from midstream.apps.server import agui, files, routes
+from midstream.apps.server.courier import Courier
+from midstream.apps.server.encoding import reply
 from midstream.apps.server.guard import Guard
 from midstream.apps.server.hub import Hub
 from midstream.apps.server.refusal import Refusal
@@ -46,31 +48,48 @@ _FILE_STATUSES = {
 
 
 def make_app(
-    hub: Hub, *, token: str, hosts: Sequence[str], origins: Sequence[str], max_body_bytes: int
+    hub: Hub,
+    courier: Courier,
+    *,
+    token: str,
+    hosts: Sequence[str],
+    origins: Sequence[str],
+    max_body_bytes: int,
 ) -> ASGIApp:
     page = {f"/page/{file.name}": file for file in _PAGE.iterdir() if file.suffix in _MEDIA_TYPES}
     page["/"] = page.pop("/page/index.html")
     app = Starlette(
         routes=[
             Route("/agui", agui.run, methods=["POST"]),
+            Route("/about", routes.about),
             Route("/conversations", routes.conversations),
+            Route("/conversations/{id}", routes.conversation, methods=["GET", "PATCH", "DELETE"]),
             Route("/conversations/{id}/events", routes.events),
             WebSocketRoute("/conversations/{id}/events", routes.socket),
             Route("/conversations/{id}/commands", routes.command, methods=["POST"]),
-            Route("/conversations/{id}/files", routes.files),
-            Route("/conversations/{id}/files/{path:path}", routes.file, methods=["GET", "PUT"]),
+            Route("/conversations/{id}/export", routes.export),
+            Route("/conversations/{id}/variables", routes.variables),
+            Route("/conversations/{id}/variables/{name}", routes.variables),
+            Route("/conversations/{id}/files", files.listing),
+            Route(
+                "/conversations/{id}/files/{path:path}",
+                files.file,
+                methods=["GET", "PUT", "DELETE"],
+            ),
             *(Route(path, _static(file)) for path, file in page.items()),
         ],
         exception_handlers=dict.fromkeys(
             [MidstreamError, HTTPException, ClientDisconnect], _refuse
         ),
     )
-    app.state.hub = hub
+    app.state.hub, app.state.courier, app.state.max_body_bytes = hub, courier, max_body_bytes
     guarded = Guard(
         app, token=token, hosts=hosts, origins=origins, max_body_bytes=max_body_bytes, public=page
     )
     # Outside the guard, as a browser's preflight request carries no token.
-    shared = CORSMiddleware(guarded, origins, ["GET", "POST", "PUT"], allow_headers=["*"])
+    shared = CORSMiddleware(
+        guarded, origins, ["GET", "POST", "PUT", "PATCH", "DELETE"], allow_headers=["*"]
+    )
     return _with_headers(shared)
 
 
@@ -88,10 +107,10 @@ async def _refuse(_: HTTPConnection, error: Exception) -> Response:
         case FileError(cause=cause):
             status = _FILE_STATUSES.get(cause, 400)
         case HTTPException(status_code=status, detail=detail):
-            return routes.reply({"error": f"{detail}. The routes are in docs/server.md."}, status)
+            return reply({"error": f"{detail}. The routes are in docs/server.md."}, status)
         case _:
             status = 503
-    return routes.reply({"error": str(error)}, status)
+    return reply({"error": str(error)}, status)
 
 
 def _with_headers(app: ASGIApp) -> ASGIApp:

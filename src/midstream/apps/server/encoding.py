@@ -3,6 +3,7 @@
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
+from starlette.responses import Response
 
 from midstream.events import Event
 from midstream.store.scrub import Scrubber
@@ -18,3 +19,7 @@ def strict_json(value: Any) -> str:
 
 def numbered(sequence: int, event: Event) -> dict[str, Any]:
     return {"sequence": sequence, **event.to_dict()}
+
+
+def reply(value: Any, status: int = 200) -> Response:
+    return Response(strict_json(value), status, media_type="application/json")

@@ -1,7 +1,7 @@
 """One conversation's events, for any number of readers: each event once, and in order."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from itertools import islice
 
 from midstream.events import Event
@@ -9,7 +9,7 @@ from midstream.store.log import Log
 
 Numbered = tuple[int, Event]
 
-HEARTBEAT_SECONDS = 15.0
+HEARTBEAT_SECONDS = 5.0
 _MOST_WAITING = 256
 _PAGE = 200
 
@@ -23,6 +23,7 @@ class _Reader:
         self.beat()
 
     def beat(self) -> None:
+        self.is_due = True
         self.woken.set()
         self.timer = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self.beat)
 
@@ -30,8 +31,9 @@ class _Reader:
 class Feed:
     """A reader that keeps up is served from memory. Any other catches up from the log."""
 
-    def __init__(self, log: Log, id: str | None) -> None:
-        self.id = id
+    def __init__(self, log: Log, find: Callable[[], tuple[str, bool]]) -> None:
+        self._find = find
+        self.id: str | None = None
         """In the log. `None` until the conversation has begun."""
         self._log = log
         self._last = 0
@@ -60,12 +62,45 @@ class Feed:
         self._closed = True
         self.refresh()
 
-    def page(self, after: int) -> list[Numbered]:
-        return list(islice(self._log.events(self.id, after), _PAGE)) if self.id else []
+    @property
+    def has_readers(self) -> bool:
+        return bool(self._readers)
 
-    def task_start(self, sequence: int) -> int | None:
+    async def locate(self) -> tuple[str, bool]:
+        """Its id in the log, and whether it is yet to be made. Another server may change either."""
+        return await asyncio.to_thread(self._locate)
+
+    def has_a_writer(self) -> bool:
+        return self._log.database.is_locked(self._locate()[0])
+
+    def status(self) -> str:
+        id, is_new = self._locate()
+        return "idle" if is_new else self._log.summary(id).status
+
+    def is_waiting(self) -> bool:
+        return self.status() in ("waiting", "interrupted")
+
+    def forget(self) -> None:
+        self.id, self._last = None, 0
+
+    async def page(self, after: int) -> list[Numbered]:
+        def read() -> list[Numbered]:
+            id, is_new = self._locate()
+            return [] if is_new else list(islice(self._log.events(id, after), _PAGE))
+
+        return await asyncio.to_thread(read)
+
+    async def task_start(self, sequence: int) -> int | None:
         """The number of the first event of the task that this one belongs to."""
-        return self._log.task_start(self.id, sequence) if self.id else None
+        id, is_new = await self.locate()
+        return None if is_new else await asyncio.to_thread(self._log.task_start, id, sequence)
+
+    def _locate(self) -> tuple[str, bool]:
+        if self.id and self._log.exists(self.id):
+            return self.id, False
+        id, is_new = self._find()
+        self.id = None if is_new else id
+        return id, is_new
 
     async def follow(self, after: int) -> AsyncGenerator[list[Numbered], None]:
         """Batches of the events past `after`, until it is closed. An empty one is a heartbeat."""
@@ -73,17 +108,23 @@ class Feed:
         try:
             while reader.behind or reader.waiting or not self._closed:
                 if reader.behind:
-                    await asyncio.sleep(0)  # a long past must not hog the loop
-                    batch = self.page(after)
-                    reader.behind = len(batch) == _PAGE
+                    # What is published during the read waits, and is not sent twice.
+                    reader.behind = False
                     reader.waiting.clear()
+                    batch = await self.page(after)
+                    reader.behind |= len(batch) == _PAGE
+                    if not (batch or reader.is_due):
+                        continue
                 else:
                     await reader.woken.wait()
+                    reader.woken.clear()
                     if reader.behind:
                         continue
                     batch = [each for each in reader.waiting if each[0] > after]
                     reader.waiting.clear()
-                reader.woken.clear()
+                    if not (batch or reader.is_due):
+                        continue
+                reader.is_due = False
                 after = batch[-1][0] if batch else after
                 yield batch
         finally:

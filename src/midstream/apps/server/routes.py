@@ -1,68 +1,89 @@
-"""The routes under `/conversations`."""
+"""The routes under `/conversations`, apart from those for files."""
 
 import asyncio
-import os
-import stat
-from collections import deque
+import json
 from contextlib import aclosing, suppress
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Annotated, Any
 
+from pydantic import BaseModel, Field, TypeAdapter
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from midstream.apps.server.commands import obey
-from midstream.apps.server.encoding import numbered, strict_json
+from midstream.apps.past import EXPORTS, SUFFIXES
+from midstream.apps.server.commands import Close, Command, Inspect, Outcome, parse, read_command
+from midstream.apps.server.encoding import numbered, reply, strict_json
+from midstream.apps.server.files import download
 from midstream.apps.server.hosted import Hosted
 from midstream.apps.server.hub import Hub
 from midstream.apps.server.refusal import Refusal, whole_number
 from midstream.errors import MidstreamError
-from midstream.store.files import opened_folder, read_file, write_file
+from midstream.store.log import Summary
 
 SUBPROTOCOL = "midstream"
-_LARGEST_DOWNLOAD = 256 * 2**20
-_MOST_ENTRIES = 2_000
 _GOING_AWAY = 1001
 
 
-def reply(value: Any, status: int = 200) -> Response:
-    return Response(strict_json(value), status, media_type="application/json")
+class _Change(BaseModel):
+    title: Annotated[str, Field(pattern=r"\S", max_length=200)]
+
+
+async def about(request: Request) -> Response:
+    return reply({**_hub(request).about, "max_body_bytes": request.app.state.max_body_bytes})
 
 
 async def conversations(request: Request) -> Response:
-    hub, limit = _hub(request), _number(request, "limit", 100)
-    listed = [
-        {
-            "id": id,
-            "title": each.title,
-            "model": each.model,
-            "status": each.status,
-            "created": each.created,
-            "updated": each.updated,
-            "usage": asdict(each.usage),
-        }
-        for id, each in list(hub.summaries(hub.root).items())[:limit]
-    ]
-    return reply({"conversations": listed})
+    hub, search = _hub(request), request.query_params.get("search", "").strip()
+    offset, limit = _number(request, "offset", 0), _number(request, "limit", 100)
+    found = list((await asyncio.to_thread(hub.summaries, hub.root, search)).items())
+    listed = [_listed(*each) for each in found[offset : offset + limit]]
+    return reply(
+        {"conversations": listed} | ({"more": True} if len(found) > offset + limit else {})
+    )
+
+
+async def conversation(request: Request) -> Response:
+    hub, hosted = _hub(request), await _existing(request)
+    id = str(hosted.feed.id)
+    if request.method == "DELETE":
+        await _deliver(request, hosted, Close())
+        await hub.delete(hosted)
+        await request.app.state.courier.forget(hosted)
+        return Response(status_code=204)
+    if request.method == "PATCH":
+        change = parse(TypeAdapter(_Change), await request.body(), "a change")
+        await asyncio.to_thread(hub.log.rename, id, change.title)
+    return reply(_listed(hosted.folder.name, await asyncio.to_thread(hub.log.summary, id)))
+
+
+async def export(request: Request) -> Response:
+    hosted, format = await _existing(request), request.query_params.get("format", "jsonl")
+    if format not in EXPORTS:
+        raise Refusal(400, f"format is one of {', '.join(EXPORTS)}.")
+    logged = await asyncio.to_thread(_hub(request).log.events, str(hosted.feed.id))
+    suffix = next((each for each, name in SUFFIXES.items() if name == format), ".jsonl")
+    text = await asyncio.to_thread(EXPORTS[format], logged)
+    return download(text.encode(), hosted.folder.name + suffix)
+
+
+async def variables(request: Request) -> Response:
+    asked = Inspect(name=request.path_params.get("name", ""))
+    return reply(await _deliver(request, await _existing(request), asked))
 
 
 async def events(request: Request) -> Response:
-    feed = _hosted(request).feed
-    if feed.id is None:
-        raise Refusal(404, "There is no such conversation. GET /conversations lists them.")
-    return reply({"events": [numbered(*each) for each in feed.page(_number(request, "after", 0))]})
+    page = await (await _existing(request)).feed.page(_number(request, "after", 0))
+    return reply({"events": [numbered(*each) for each in page]})
 
 
 async def command(request: Request) -> Response:
-    sequence = await obey(_hub(request), _hosted(request), await request.body())
-    return reply({} if sequence is None else {"sequence": sequence}, 202)
+    hosted, told = await _hosted(request), read_command(await request.body())
+    return reply(await _deliver(request, hosted, told), 202)
 
 
 async def socket(client: WebSocket) -> None:
-    hosted, after = _hosted(client), _number(client, "after", 0)
+    hosted, after = await _hosted(client), _number(client, "after", 0)
     await client.accept(SUBPROTOCOL if SUBPROTOCOL in client.scope["subprotocols"] else None)
     halves = [
         asyncio.create_task(_send_events(client, hosted, after)),
@@ -83,6 +104,8 @@ async def _send_events(client: WebSocket, hosted: Hosted, after: int) -> None:
         async for batch in batches:
             for each in batch:
                 await client.send_text(strict_json(numbered(*each)))
+            if not batch and client.query_params.get("heartbeat"):  # A page cannot see pings.
+                await client.send_text(json.dumps({"type": "heartbeat"}))
     await client.close(_GOING_AWAY, "The server is shutting down.")
 
 
@@ -90,52 +113,23 @@ async def _take_commands(client: WebSocket, hosted: Hosted) -> None:
     while (message := await client.receive())["type"] == "websocket.receive":
         try:
             data = message.get("bytes") or (message.get("text") or "").encode()
-            await obey(_hub(client), hosted, data)
+            await _deliver(client, hosted, read_command(data))
         except MidstreamError as error:
             status = error.status if isinstance(error, Refusal) else 503
             refusal = {"type": "command_refused", "status": status, "error": str(error)}
             await client.send_text(strict_json(refusal))
 
 
-async def files(request: Request) -> Response:
-    return reply(await asyncio.to_thread(_list_files, _folder(request)))
+def _listed(id: str, each: Summary) -> dict[str, Any]:
+    named = {
+        name: getattr(each, name) for name in ("title", "model", "status", "created", "updated")
+    }
+    return {"id": id, **named, "usage": asdict(each.usage)}
 
 
-async def file(request: Request) -> Response:
-    folder, path = _folder(request), request.path_params["path"]
-    if request.method == "PUT":
-        data = await request.body()
-        folder.mkdir(parents=True, exist_ok=True)
-        await asyncio.to_thread(write_file, folder, path, data)
-        return Response(status_code=204)
-    data = await asyncio.to_thread(read_file, folder, path, _LARGEST_DOWNLOAD)
-    # Model-written code chose the bytes, so a browser must never show them as one of our pages.
-    name = quote(path.rpartition("/")[2], safe="")
-    headers = {"content-disposition": f"attachment; filename*=UTF-8''{name}"}
-    return Response(data, media_type="application/octet-stream", headers=headers)
-
-
-def _list_files(workspace: Path) -> dict[str, Any]:
-    """Regular files, the shallowest first. Links and hidden names are left out."""
-    found: list[dict[str, Any]] = []
-    folders: deque[tuple[str, ...]] = deque([()])
-    room = _MOST_ENTRIES
-    while folders and room >= 0:
-        names = folders.popleft()
-        with suppress(OSError), opened_folder(workspace, names) as at, os.scandir(at) as entries:
-            for entry in entries:
-                if (room := room - 1) < 0:
-                    break
-                if entry.name.startswith(".") or entry.name == "__pycache__":
-                    continue
-                path, status = (*names, entry.name), entry.stat(follow_symlinks=False)
-                if stat.S_ISDIR(status.st_mode):
-                    folders.append(path)
-                elif stat.S_ISREG(status.st_mode):
-                    found.append(
-                        {"path": "/".join(path), "size": status.st_size, "updated": status.st_mtime}
-                    )
-    return {"files": sorted(found, key=lambda each: each["path"]), "complete": room >= 0}
+async def _deliver(connection: HTTPConnection, hosted: Hosted, told: Command) -> Outcome:
+    outcome: Outcome = await connection.app.state.courier.deliver(hosted, told)
+    return outcome
 
 
 def _hub(connection: HTTPConnection) -> Hub:
@@ -143,12 +137,15 @@ def _hub(connection: HTTPConnection) -> Hub:
     return hub
 
 
-def _hosted(connection: HTTPConnection) -> Hosted:
-    return _hub(connection).get(connection.path_params["id"])
+async def _hosted(connection: HTTPConnection) -> Hosted:
+    return await _hub(connection).get(connection.path_params["id"])
 
 
-def _folder(request: Request) -> Path:
-    return _hub(request).folder(request.path_params["id"])
+async def _existing(connection: HTTPConnection) -> Hosted:
+    hosted = await _hosted(connection)
+    if (await hosted.feed.locate())[1]:
+        raise Refusal(404, "There is no such conversation. GET /conversations lists them.")
+    return hosted
 
 
 def _number(connection: HTTPConnection, name: str, default: int) -> int:

@@ -7,7 +7,7 @@ import socket
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import uvicorn
@@ -15,6 +15,7 @@ import uvicorn
 from midstream.agent import Agent
 from midstream.apps.server import addresses, guard
 from midstream.apps.server.app import make_app
+from midstream.apps.server.courier import Courier
 from midstream.apps.server.hub import Hub
 from midstream.apps.settings import Settings
 from midstream.apps.setup import set_up
@@ -47,8 +48,10 @@ class Server(uvicorn.Server):
     def __init__(self, agent: Agent, options: Options, token: str) -> None:
         self.hub = Hub(agent, max_runs=options.max_runs, idle_seconds=options.idle_seconds)
         max_body_bytes = options.max_body_mb * 2**20
+        self._courier = Courier(self.hub)
         app = make_app(
             self.hub,
+            self._courier,
             token=token,
             hosts=addresses.hosts(options.host, options.hosts),
             origins=[addresses.origin(each) for each in options.origins],
@@ -69,6 +72,12 @@ class Server(uvicorn.Server):
         self.listener = addresses.listen(options.host, options.port)
         self.url = addresses.url(options.host, self.listener)
 
+    async def main_loop(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            carrying = group.create_task(self._courier.serve())
+            await super().main_loop()
+            carrying.cancel()
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self.hub.close()  # first, so that clients hear how their tasks ended
         await super().shutdown(sockets)
@@ -82,7 +91,9 @@ def serve(settings: Settings, options: Options) -> None:
             "Leave out --no-log, --continue and --resume."
         )
     token, is_new = guard.token()
-    server = Server(setup.agent, options, token)
+    # Whoever has the token may be one of many users, so no folder or port can be asked for.
+    sandbox = replace(setup.agent.sandbox or Sandbox(), ask=("domain", "package"))
+    server = Server(setup.agent.replace(sandbox=sandbox), options, token)
     with server.listener:
         asyncio.run(_check_sandbox(setup.agent, server.hub.root))
         _allow_many_files()

@@ -82,7 +82,9 @@ class ChatApp(App[None], inherit_bindings=False):
         self._serving.add_done_callback(self._served)
         if session.agent.log:
             with suppress(MidstreamError):  # opening the conversation reports it
-                for task in Log().tasks(session.workspace, _CONVERSATIONS_RECALLED):
+                for task in Log(session.agent.store).tasks(
+                    session.workspace, _CONVERSATIONS_RECALLED
+                ):
                     if task != RETRY:
                         self.prompt.remember(printable(as_typed(task)))
         self.set_interval(0.2, self._tick)

@@ -77,7 +77,7 @@ def past_conversations(session: Session) -> list[tuple[str, str]]:
     here, present = str(session.workspace.resolve()), session.chat and session.chat.id
     return [
         (each.id[:8], f"{time.strftime('%b %d %H:%M', time.localtime(each.updated))}  {each.title}")
-        for each in Log().conversations(limit=500)
+        for each in Log(session.agent.store).conversations(limit=500)
         if each.workspace == here and each.id != present
     ]
 
@@ -102,7 +102,7 @@ async def _resume(session: Session, id: str) -> Reply:
     if id and session.conversation.id.startswith(id.lower()):
         raise MidstreamError("That is this conversation.")
     if id and session.agent.log:
-        home = Log().summary(id).workspace
+        home = Log(session.agent.store).summary(id).workspace
         if home != str(session.workspace.resolve()):
             raise MidstreamError(
                 f"Its files are in {home}. Leave, and run: midstream --resume {id}"
@@ -170,7 +170,8 @@ async def _marked(session: Session, good: bool) -> "Episode":
 
     if not session.agent.log:
         raise MidstreamError("Marks are kept in the log, so there are none with --no-log.")
-    if not (episodes := await asyncio.to_thread(logged_episodes, session.conversation.id)):
+    id, store = session.conversation.id, session.agent.store
+    if not (episodes := await asyncio.to_thread(logged_episodes, id, store)):
         raise MidstreamError("The model has had no task yet.")
     await session.conversation.mark(good)
     return replace(episodes[-1], mark=good)

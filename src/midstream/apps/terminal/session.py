@@ -104,8 +104,10 @@ class Session:
         scrollback, meter = (Scrollback(), Meter()) if self.chat else (self.scrollback, self.meter)
         setup = await asyncio.to_thread(self._setup.for_conversation, resume)
         if resume and setup.agent.log:
-            id = Log().latest(self.workspace) if resume is True else resume
-            await _replay(id, scrollback, meter)
+            log = Log(setup.agent.store)
+            await _replay(
+                log, log.latest(self.workspace) if resume is True else resume, scrollback, meter
+            )
         for note in setup.notes:
             scrollback.note(note, "dim", "· ")
         chat = setup.agent.conversation(
@@ -245,9 +247,9 @@ class Session:
                 self.warn(warning)
 
 
-async def _replay(id: str | None, scrollback: Scrollback, meter: Meter) -> None:
+async def _replay(log: Log, id: str | None, scrollback: Scrollback, meter: Meter) -> None:
     pause = time.monotonic() + _REPLAY_SECONDS
-    for _, event in Log().events(id) if id else ():
+    for _, event in log.events(id) if id else ():
         scrollback.show(event)
         meter.count(event)
         if time.monotonic() > pause:
