@@ -74,7 +74,7 @@ class Cluster:
     def __exit__(self, *_):
         for server in self.servers:
             server.terminate()
-            server.communicate()
+            server.wait()
 
     def _start(self):
         own = {"MIDSTREAM_HOME": f"{self._folder}/home{next(self._homes)}"}
@@ -85,7 +85,7 @@ class Cluster:
 
     def kill_and_replace(self, number):
         self.servers[number].kill()
-        self.servers[number].communicate()
+        self.servers[number].wait()
         self.servers[number] = self._start()
 
     def next_address(self):
@@ -134,12 +134,13 @@ async def exercise(cluster, database, conversations, at_once, seed):
     """The two faults come as seeded tasks begin, after a seeded delay."""
     chance, room, begun = random.Random(seed), asyncio.Semaphore(at_once), count()
     kill_at, crash_at = sorted(chance.sample(range(1, conversations * TASKS), 2))
-    statuses, lost = Counter(), []
+    statuses, lost, one_fault = Counter(), [], asyncio.Lock()
 
     async def inject(*steps):
         await asyncio.sleep(chance.uniform(0, 0.3))
-        for step in steps:
-            await asyncio.to_thread(step)
+        async with one_fault:  # A new server cannot start while the database is down.
+            for step in steps:
+                await asyncio.to_thread(step)
 
     async def converse(client):
         async with room:

@@ -10,10 +10,12 @@ from midstream.apps.server.hosted import Hosted
 from midstream.apps.server.hub import Hub
 from midstream.apps.server.refusal import Refusal
 from midstream.apps.wording import undo_text
+from midstream.events import Steered, TaskStarted
 from midstream.messages import Image
 from midstream.runtime.conversation import Conversation
 from midstream.runtime.rewinding import turns_of
 from midstream.store import undo
+from midstream.store.scrub import Scrubber
 from midstream.tools.approval import Allow, Answer
 
 T = TypeVar("T")
@@ -30,6 +32,10 @@ class Command(BaseModel):
 
     async def run(self, hub: Hub, hosted: Hosted) -> Outcome:
         raise NotImplementedError
+
+    async def outcome_since(self, hosted: Hosted, after: int) -> Outcome | None:
+        """What came of it on a server that then died. `None` means that it is safe to run again."""
+        return None
 
 
 class Picture(BaseModel):
@@ -50,6 +56,17 @@ class Message(Command):
             await hosted.end_task()
         images = [Image(each.media_type, each.data) for each in self.images]
         return {"sequence": await hub.send(hosted, self.text, images)}
+
+    async def outcome_since(self, hosted: Hosted, after: int) -> Outcome | None:
+        said = Scrubber().text(self.text).strip()
+        while page := await hosted.feed.page(after):
+            for after, event in page:
+                match event:
+                    case TaskStarted(text, roles=()) if text.strip() == said:
+                        return {"sequence": after}
+                    case Steered(text) if text.strip() == said:
+                        return {}
+        return None
 
 
 class Cut(Command):
@@ -126,6 +143,10 @@ class Undo(Command):
             return {name: paths for name, paths in asdict(report).items() if name in lists}
 
         return await hub.use(hosted, work)
+
+    async def outcome_since(self, hosted: Hosted, after: int) -> Outcome:
+        """A second undo would take back another task."""
+        return {"detail": "The server stopped during this undo. Check the files."}
 
 
 class Inspect(Command):

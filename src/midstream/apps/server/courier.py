@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable
 from typing import NoReturn
 
 from midstream.apps.server.commands import Command, Outcome, read_command
@@ -15,6 +16,7 @@ from midstream.store.mailbox import Letter, Mailbox
 
 PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.05
+_OPEN_ELSEWHERE = "The conversation is open elsewhere. Close it there first."
 
 _logger = logging.getLogger(__name__)
 
@@ -31,6 +33,9 @@ class Courier:
             return await command.run(self._hub, hosted)
         letter = letter._replace(body=command.model_dump_json())
         return await asyncio.shield(self._begin(hosted, letter, command, post=True))
+
+    def close(self) -> None:
+        self._mailbox.close()
 
     async def forget(self, hosted: Hosted) -> None:
         await asyncio.to_thread(self._mailbox.forget, str(hosted.folder))
@@ -73,11 +78,12 @@ class Courier:
         mailbox, give_up = self._mailbox, time.monotonic() + PATIENCE_SECONDS
         if post:
             await asyncio.to_thread(mailbox.post, letter)
+        id = (await hosted.feed.locate())[0]
         while True:
             is_ours = hosted.is_open or not await asyncio.to_thread(hosted.feed.has_a_writer)
-            if is_ours and await asyncio.to_thread(mailbox.take, letter):
+            if is_ours and await asyncio.to_thread(mailbox.take, letter, id):
                 try:
-                    return await self._carry_out(hosted, letter, command)
+                    return await self._settle(letter, command.run(self._hub, hosted))
                 except ConversationBusy:
                     await asyncio.to_thread(mailbox.put_back, letter)
             state, outcome = await asyncio.to_thread(mailbox.look, letter)
@@ -85,20 +91,26 @@ class Courier:
                 return dict(outcome)
             if state == "refused":
                 raise Refusal(outcome["status"], outcome["error"])
+            if state == "taken":
+                await self._recover(hosted, letter, command)
             if time.monotonic() > give_up:
-                if state == "new" and await asyncio.to_thread(mailbox.take, letter):
-                    await self._refuse(
-                        letter,
-                        Refusal(503, "The conversation is open elsewhere. Close it there first."),
-                    )
-                raise Refusal(
-                    504, "Another server took this command, and has not said what came of it."
-                )
+                if state == "new" and await asyncio.to_thread(mailbox.take, letter, id):
+                    await self._refuse(letter, Refusal(503, _OPEN_ELSEWHERE))
+                raise Refusal(504, "Another server has this command. Send it again to ask.")
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _carry_out(self, hosted: Hosted, letter: Letter, command: Command) -> Outcome:
+    async def _recover(self, hosted: Hosted, letter: Letter, command: Command) -> None:
+        """If its server died, the log shows whether the command took effect."""
+        if (mark := await asyncio.to_thread(self._mailbox.take_over, letter)) is None:
+            return
+        if (outcome := await command.outcome_since(hosted, mark)) is None:
+            await asyncio.to_thread(self._mailbox.put_back, letter)
+        else:
+            await asyncio.to_thread(self._mailbox.settle, letter, "done", outcome)
+
+    async def _settle(self, letter: Letter, work: Awaitable[Outcome]) -> Outcome:
         try:
-            outcome = await command.run(self._hub, hosted)
+            outcome = await work
         except Refusal as refusal:
             await self._refuse(letter, refusal)
         await asyncio.to_thread(self._mailbox.settle, letter, "done", outcome)

@@ -81,6 +81,7 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self.hub.close()  # first, so that clients hear how their tasks ended
         await super().shutdown(sockets)
+        await asyncio.to_thread(self._courier.close)
 
 
 def serve(settings: Settings, options: Options) -> None:
