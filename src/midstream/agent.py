@@ -7,7 +7,7 @@ from contextlib import aclosing
 from copy import copy
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Generic, Literal, Self
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
 from midstream.environment import Environment
 from midstream.errors import MidstreamError
@@ -41,6 +41,9 @@ from midstream.tools.approval import LATER, Approve
 from midstream.tools.mcp_server import McpServer
 from midstream.tools.threads import wait_for
 from midstream.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 History = Iterable[Message | Mapping[str, Any]]
 
@@ -89,14 +92,14 @@ class Agent(AgentSettings, Generic[Output]):
         name: str = "agent",
         description: str = "",
         instructions: Instructions = "",
-        tools: "Iterable[Tool | Agent[Any] | McpServer | Callable[..., Any]]" = (),
+        tools: "Iterable[Tool | Agent[Any] | McpServer | Callable[..., Any] | Any]" = (),
         toolbox: str | os.PathLike[str] | None = None,
         skills: str | os.PathLike[str] | None = None,
         docs: Iterable[str | os.PathLike[str]] = (),
         embeddings: str | os.PathLike[str] | None = None,
         env: Environment | Callable[[], Environment] | None = None,
         protocol: Literal["fence", "native"] | None = None,
-        output: type[Output] | Any = None,
+        output: "type[Output] | TypeForm[Output] | None" = None,
         workspace: str | os.PathLike[str] | Temporary | None = None,
         sandbox: Sandbox | None = None,
         limits: Limits | None = None,

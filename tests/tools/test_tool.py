@@ -223,9 +223,7 @@ def test_a_tool_that_cannot_work_names_the_mend():
     def locked(lock: threading.Thread): ...
     def hidden(thing: "Nowhere"): ...  # noqa: F821
 
-    theirs = type("Tool", (), {"__module__": "smolagents.tools", "__call__": print})
     for make, mend in [
-        (lambda: tool(type("Stock", (theirs,), {})()), "smolagents.*forward"),
         (lambda: tool("price"), "name="),
         (lambda: tool(lambda: 1), "name="),
         (lambda: Tool(dict, parameters={"type": "array"}), "object"),

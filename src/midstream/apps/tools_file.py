@@ -11,7 +11,9 @@ from pathlib import Path
 from midstream.agent import Agent
 from midstream.errors import MidstreamError
 from midstream.guard.imports import is_untrusted
+from midstream.tools.foreign import is_foreign
 from midstream.tools.mcp_server import McpServer
+from midstream.tools.openapi import ApiTools
 from midstream.tools.tool import Tool
 
 Member = Tool | Agent | McpServer
@@ -52,7 +54,13 @@ def load_tools(path: Path) -> list[Member]:
         raise MidstreamError(f"The tools file {path} failed{_describe(error, source)}") from None
     finally:
         sys.path.remove(str(source.parent))
-    named = {name: value for name, value in vars(module).items() if isinstance(value, Member)}
+    found = vars(module)
+    named = {name: value for name, value in found.items() if isinstance(value, Member)}
+    wrapped = [each._given for each in named.values() if isinstance(each, Tool)]
+    named |= {
+        k: Tool(v) for k, v in found.items() if is_foreign(v) and not any(v is w for w in wrapped)
+    }
+    named |= {t.name: t for api in found.values() if isinstance(api, ApiTools) for t in api}
     if not named:
         raise MidstreamError(f"{path} has no tools. Put @tool above each function to offer.")
     for name, value in named.items():

@@ -14,6 +14,7 @@ from midstream.models.protocol import (
     Thinking,
     Truncated,
 )
+from midstream.models.replay import ReplayModel
 from midstream.models.scripted import ScriptedModel
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Fallback",
     "Model",
     "ModelError",
+    "ReplayModel",
     "Request",
     "ScriptedModel",
     "Thinking",

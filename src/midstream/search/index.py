@@ -1,13 +1,13 @@
 """Ranking named pieces of text against a query: by their words, and if asked by their meaning."""
 
 import functools
-import logging
+import heapq
 import re
+import sqlite3
 import threading
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from midstream.search.embeddings import load_embedder
 
@@ -20,6 +20,11 @@ WORDS_SHARE = 0.2
 LEAST_COSINE = 0.25
 """Below this, an entry that shares no word with the query has nothing to do with it."""
 
+_STOP_WORDS = re.findall(
+    r"\w+",
+    "a an and are as at be but by for if in into is it no not of on or such that the their "
+    "then there these they this to was will with",
+)
 _ACCENT = re.compile(r"[\u0300-\u036f]")
 # Chinese and Japanese put no space between words, so each of their characters is one.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
@@ -45,42 +50,57 @@ class Index:
     def __init__(self, entries: Iterable[Entry], embeddings: str | None = None) -> None:
         self.entries = tuple(entries)
         self._embeddings = embeddings
-        self._building = threading.Lock()
-        self._bm25: Any = None
+        self._lock = threading.Lock()
+        self._table: sqlite3.Connection | None = None
 
     def build(self, tell: Callable[[str], None], abandoned: threading.Event) -> None:
         """The slow part, which the first search does otherwise."""
-        import bm25s
-        import numpy
-
-        with self._building:
-            if self._bm25 or not self.entries:
+        with self._lock:
+            if self._table or not self.entries:
                 return
             if self._embeddings:
                 self._embedder = load_embedder(self._embeddings, tell, abandoned)
                 texts = [f"{entry.name}: {entry.text}" for entry in self.entries]
                 self._vectors = self._embedder.embed_kept(texts, tell, abandoned)
-            # bm25s cannot index a corpus without a word, and no query holds the empty one.
-            corpus = [words(e.name) * NAME_WEIGHT + words(e.text) or [""] for e in self.entries]
-            logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets its own to DEBUG.
-            bm25 = bm25s.BM25()
-            bm25.index(corpus, show_progress=False)
-            self._weights = numpy.array([entry.weight for entry in self.entries])
-            self._bm25 = bm25
+            table = sqlite3.connect(":memory:", check_same_thread=False)
+            # The words are split already, and the ASCII tokenizer leaves other letters alone.
+            table.execute(
+                "CREATE VIRTUAL TABLE entries USING fts5(words, content='', tokenize='ascii')"
+            )
+            rows = enumerate(
+                " ".join(words(e.name) * NAME_WEIGHT + words(e.text)) for e in self.entries
+            )
+            table.executemany("INSERT INTO entries (rowid, words) VALUES (?, ?)", rows)
+            self._table = table
 
     def search(self, query: str, k: int) -> list[Entry]:
         """The `k` entries that fit `query` best, best first, and none that does not fit at all."""
         if not self.entries or k < 1:
             return []
         self.build(lambda _: None, threading.Event())
-        known = self._bm25.get_tokens_ids(list(dict.fromkeys(words(query[:MAX_QUERY_CHARS]))))
-        scores = self._bm25.get_scores_from_ids(known) * self._weights
+        scores = self._by_words(query)
         if self._embeddings and query.strip():
-            cosines = self._vectors @ self._embedder.embed([query])[0]
-            fits = (scores > 0) | (cosines > LEAST_COSINE)
-            scores = fits * (1 + cosines + WORDS_SHARE * scores / (scores.max() or 1))
-        best = (-scores).argsort(kind="stable")[:k]
-        return [self.entries[place] for place in best if scores[place] > 0]
+            cosines = (self._vectors @ self._embedder.embed([query])[0]).tolist()
+            share = WORDS_SHARE / max(scores.values(), default=1)
+            scores = {
+                place: 1 + cosine + share * scores.get(place, 0)
+                for place, cosine in enumerate(cosines)
+                if place in scores or cosine > LEAST_COSINE
+            }
+        return [self.entries[place] for place in heapq.nlargest(k, scores, scores.__getitem__)]
+
+    def _by_words(self, query: str) -> dict[int, float]:
+        """The BM25 score of each entry that shares a word with the query, in the entries' order."""
+        any_word = " OR ".join(
+            f'"{word}"' for word in dict.fromkeys(words(query[:MAX_QUERY_CHARS]))
+        )
+        if not (any_word and self._table):
+            return {}
+        with self._lock:
+            rows = self._table.execute(
+                "SELECT rowid, -bm25(entries) FROM entries(?) ORDER BY rowid", [any_word]
+            )
+            return {place: score * self.entries[place].weight for place, score in rows}
 
 
 def words(text: str) -> list[str]:
@@ -91,11 +111,10 @@ def words(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=50_000)
 def _stems(identifier: str) -> tuple[str, ...]:
-    from bm25s.stopwords import STOPWORDS_EN
     from snowballstemmer import stemmer
 
     parts = [part.casefold() for part in _JOINT.split(identifier) if part]
     if len(parts) > 1:
         parts.append("".join(parts))
     # A stemmer must not be shared between threads, and is quick to make.
-    return tuple(stemmer("english").stemWords([p for p in parts if p not in STOPWORDS_EN]))
+    return tuple(stemmer("english").stemWords([p for p in parts if p not in _STOP_WORDS]))

@@ -25,6 +25,14 @@ BRIEF_CHARS = 8_000
 """For the bodies in one brief. A skill that does not fit is named, for the model to read."""
 
 _CONSIDERED = 20
+_FUNCTION_WORDS = """i me my mine myself we us our ours you your yours yourself he him his
+she her hers its itself them theirs themselves
+who whom whose what which when where why how those here
+am were been being have has had having do does did doing can cannot could would should shall
+don doesn didn isn aren wasn won haven couldn shouldn wouldn s t d m ll re ve
+about above across after against before below between down during from off out over through under
+up until while because so than nor again once only just now too very also
+all any both each few more most other own same some"""
 _FILLER = "use user ask task skill need want please help give get make find"
 _FILE = "SKILL.md"
 _OURS = "midstream-"
@@ -179,9 +187,7 @@ def _relevant(index: Index, task: str) -> list[Entry]:
 
 
 def telling_words(text: str) -> set[str]:
-    from bm25s.stopwords import STOPWORDS_EN_PLUS
-
-    filler = words(" ".join([_FILLER, *STOPWORDS_EN_PLUS]))
+    filler = words(f"{_FILLER} {_FUNCTION_WORDS}")
     return {word for word in words(text) if not word.isdigit()}.difference(filler)
 
 

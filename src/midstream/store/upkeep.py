@@ -1,5 +1,6 @@
 """Deletes old conversations, and copies a log into another store."""
 
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from midstream.store.private import storing, try_lock
 from midstream.store.variables import VariableFiles
 from midstream.store.writer import Write
 
+_ROOM_TO_WORK = 64 * 2**20
 _OLD = "SELECT id FROM conversations WHERE updated < ?"
 _NEXT_EVENTS = """SELECT conversation, sequence, type, data FROM events
     WHERE conversation = ? AND sequence > ? ORDER BY sequence LIMIT 500"""
@@ -20,22 +22,20 @@ _NEXT_EVENTS = """SELECT conversation, sequence, type, data FROM events
 
 def prune(store: str | None, seconds: float) -> int:
     """Delete what has not been used for that long, unless it is open. Returns how many."""
-    before, deleted = time.time() - seconds, 0
-    try:
-        log = Log(store)
-        for (id,) in log.database.query(_OLD, before):
-            with suppress(ConversationBusy):
-                log.delete(id)
-                deleted += 1
-    except MidstreamError as error:
-        place = location(store)
-        if not (isinstance(place, Path) and isinstance(error.__cause__, sqlite3.OperationalError)):
-            raise
-        deleted += _prune_in_place(place, before)
-    if deleted and isinstance(place := location(store), Path):
+    before, place = time.time() - seconds, location(store)
+    file = place / "log.db" if isinstance(place, Path) else None
+    if file and file.exists() and shutil.disk_usage(file).free < _ROOM_TO_WORK:
+        with suppress(MidstreamError):  # Another process has it open, and so has made its journal.
+            return _prune_in_place(file.parent, before)
+    log, deleted = Log(store), 0
+    for (id,) in log.database.query(_OLD, before):
+        with suppress(ConversationBusy):
+            log.delete(id)
+            deleted += 1
+    if file and deleted:
         # This needs room, so it may fail.
-        with suppress(sqlite3.Error), closing(sqlite3.connect(place / "log.db", timeout=1)) as file:
-            file.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+        with suppress(sqlite3.Error), closing(sqlite3.connect(file, timeout=1)) as connection:
+            connection.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
     return deleted
 
 

@@ -14,6 +14,7 @@ from midstream.errors import MidstreamError, missing_extra
 from midstream.tools.context import is_context, wants_context
 from midstream.tools.dialects import offered
 from midstream.tools.exceptions import documented
+from midstream.tools.foreign import adapt
 from midstream.tools.introspection import innermost, signature_of
 from midstream.tools.schema import exact_form, properties
 
@@ -40,6 +41,8 @@ class Tool(Generic[P, R]):
     called with the JSON arguments as keywords. `read_only` promises that it changes nothing, so
     calls may overlap and start early. `approve` asks a person before each call or, if it is a
     predicate of the arguments, before those that it holds for.
+
+    `function` may also be a tool of LangChain, pydantic-ai, the OpenAI Agents SDK or smolagents.
     """
 
     _takes_anything = False
@@ -55,18 +58,17 @@ class Tool(Generic[P, R]):
         read_only: bool = False,
         approve: Asks = False,
     ) -> None:
+        given = function
+        if foreign := adapt(function):
+            function, name = foreign.function, name or foreign.name
+            description = foreign.description if description is None else description
+            parameters, approve = parameters or foreign.parameters, approve or foreign.approve
         if not callable(function):
             raise MidstreamError(
                 f"A tool needs a function, not {function!r}. To name one, use @tool(name=...)."
             )
         if name is None:
             source = innermost(function)
-            # It would get its class's name, and take any arguments.
-            if any(kind.__module__ == "smolagents.tools" for kind in type(source).__mro__):
-                raise MidstreamError(
-                    "This is a tool of smolagents. Use midstream's @tool on the function, or pass"
-                    " Tool(t.forward, name=t.name, description=t.description)."
-                )
             name = getattr(source, "__name__", type(source).__name__)
         if not isinstance(name, str) or not name.strip() or name == "<lambda>":
             raise MidstreamError(f"A tool needs a name, not {name!r}: pass name=...")
@@ -86,7 +88,7 @@ class Tool(Generic[P, R]):
         self.approve = approve
         self._description = description
         self._schema = parameters
-        self.__name__, self.__wrapped__ = name, function
+        self.__name__, self.__wrapped__, self._given = name, function, given
         self.__doc__ = description or innermost(function).__doc__
 
     @property

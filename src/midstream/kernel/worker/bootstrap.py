@@ -38,7 +38,7 @@ if __name__ == "__main__":
     setup = json.loads(sys.stdin.buffer.readline())
     compiled = setup.pop("compiled").get(sys.version, {})
     sys.meta_path.append(Sources(setup.pop("sources"), compiled))  # type: ignore[arg-type]
-    vars(__import__("midstream_worker"))["TRANSFER"] = setup.pop("transfer")
+    vars(__import__("midstream_worker"))["TRANSFER"] = setup.pop("transfer", "")
     if setting := os.environ.pop("MIDSTREAM_NETWORK", ""):
         __import__("midstream_worker.network", fromlist=["hand_over"]).hand_over(setting)
     __import__(f"midstream_worker.{setup.pop('main')}", fromlist=["main"]).main(**setup)
