@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint bench
+.PHONY: demo quick test lint bench
 
 demo: .venv/.local .venv/demo/penguins.csv
 	$(BIN)/midstream run --workspace .venv/demo --with pandas $(if $(MODEL),--model $(MODEL)) \
@@ -15,6 +15,10 @@ demo: .venv/.local .venv/demo/penguins.csv
 test: .venv/.dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2
+
+quick: .venv/.dev
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -n 2 -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

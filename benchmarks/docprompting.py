@@ -21,8 +21,8 @@ from midstream.evals.statistics import paired
 from midstream.messages import Message, Text
 from midstream.models import load_model
 from midstream.models.protocol import Model, Request
-from midstream.runtime.prompt import template
 from midstream.search.functions import DocSearch
+from midstream.util.templates import template
 
 ARMS = ("none", "retrieved", "oracle")
 REPLY_TOKENS = 40

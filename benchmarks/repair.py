@@ -16,7 +16,7 @@ from pathlib import Path
 
 from jsonschema import Draft202012Validator
 
-from midstream.tools.repair import Ready, mend_call
+from midstream.tools.repair import Ready, repair_call
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
 from tests.tools.manglings import MANGLINGS, Sent, cuts, exact, mangle, outcome
@@ -101,15 +101,15 @@ def main():
         call = Sent(tools.alias(tool), arguments, tool.parameters)
         expected = exact([[name, arguments]])
         started = time.process_time()
-        mended = mend_call(call.name, call.text, tools)
+        mended = repair_call(call.name, call.text, tools)
         seconds += time.process_time() - started
         record("unchanged", outcome(mended) == expected and not mended.repairs, call.text)
         for kinds in [*([kind] for kind in MANGLINGS), rng.sample(list(MANGLINGS), 3)]:
             if sent := mangle(call, kinds, rng):
-                same = outcome(mend_call(sent.name, sent.text, tools)) == expected
+                same = outcome(repair_call(sent.name, sent.text, tools)) == expected
                 record(kinds[0] if len(kinds) == 1 else "up to three at once", same, sent.text)
         for sent_name, text in cuts(call):
-            members = mend_call(sent_name, text, tools).members
+            members = repair_call(sent_name, text, tools).members
             record("cut, and not run", not any(isinstance(m, Ready) for m in members), text)
 
     print(f"{tried['unchanged']} of {total} reference calls fit their schema.")

@@ -21,12 +21,12 @@ from benchmarks import teaching
 from benchmarks.teaching import append, load, share, shared_flags, timed
 from midstream.evals.tasks import read_tasks
 from midstream.models import load_model
-from midstream.models.taught import MANIFEST
-from midstream.models.taught.arithmetic import calculator
-from midstream.models.taught.text import asking
+from midstream.models.loading import MANIFEST
 from midstream.train import stages
 from midstream.train.examples import MARK
 from midstream.train.stages import Candidate, Passage, read_corpus, read_stage
+from midstream.train.taught.arithmetic import calculator
+from midstream.train.taught.text import asking
 
 ARMS = ("calls on", "calls off", "plain tuning")
 KINDS = ("true", "wrong", "irrelevant")

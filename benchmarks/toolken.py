@@ -26,9 +26,9 @@ from benchmarks.teaching import (
 )
 from midstream.evals.tasks import read_tasks
 from midstream.models import load_model
-from midstream.models.taught.manifest import WEIGHTS, Manifest, TaughtTool
-from midstream.models.taught.text import Use, with_calls
 from midstream.train.examples import read_examples
+from midstream.train.taught.manifest import WEIGHTS, Manifest, TaughtTool
+from midstream.train.taught.text import Use, with_calls
 
 ARMS = ("toolkens", "prompted", "no tools")
 SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
@@ -103,10 +103,10 @@ def large_problems(path, seed):
 
 
 def train(options):
-    from midstream.models.taught.scores import read_rows
     from midstream.train.rows import score
     from midstream.train.states import Reader
     from midstream.train.student import Student
+    from midstream.train.taught.scores import read_rows
     from midstream.train.toolken import train_toolken
 
     out, folder = options.out, options.out / "toolkens"

@@ -39,8 +39,8 @@ from midstream.search.embeddings import USUAL_MODEL
 from midstream.store.log import Log, Summary
 from midstream.tools.approval import LATER, Approve
 from midstream.tools.mcp_server import McpServer
-from midstream.tools.threads import wait_for
 from midstream.tools.tool import Tool
+from midstream.util.threads import wait_for
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm

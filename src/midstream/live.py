@@ -59,3 +59,14 @@ def only_decimals(value: Any) -> bool:
     )
     plain = value is None or isinstance(value, str | int | float | Decimal)
     return plain if parts is None else all(map(only_decimals, parts))
+
+
+def as_json(answer: Any) -> Any:
+    if answer is None or type(answer) in (str, int, float, bool):
+        return answer
+    from pydantic_core import to_jsonable_python
+
+    try:
+        return to_jsonable_python(answer, fallback=summary)
+    except UnicodeError:
+        return to_jsonable_python(answer, fallback=summary, bytes_mode="base64")

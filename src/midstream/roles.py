@@ -8,8 +8,8 @@ from midstream.agent import Agent
 from midstream.errors import MidstreamError
 from midstream.models.protocol import Model
 from midstream.runtime.builtins import UPDATE_PLAN
-from midstream.runtime.prompt import template
 from midstream.search.policies import read_policies
+from midstream.util.templates import template
 
 __all__ = ["interpreter", "planner", "policy_stack", "tools_only"]
 

@@ -22,7 +22,7 @@ from midstream import events as e
 from midstream.kernel.transfer import Transfer
 from midstream.messages import Image
 from midstream.models import ScriptedModel
-from midstream.tools.threads import wait_for
+from midstream.util.threads import wait_for
 from tests.support.agents import call, python, run
 
 WHEN = pd.to_datetime(["2026-03-29 00:30", None, "2026-10-25 03:30"])

@@ -100,7 +100,7 @@ def answer(code):
 
 
 def is_awake(client, id):
-    return any(each.keeper and each.folder.name == id for each in client.server.hub.awake)
+    return any(each.owner and each.folder.name == id for each in client.server.hub.awake)
 
 
 async def test_a_reconnecting_client_gets_what_it_missed_once(tmp_path):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from midstream.reply.statements import Split, splitter
+from midstream.reply.pieces import Split
+from midstream.reply.statements import splitter
 from tests.reply.chunks import chunked
 
 

@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from midstream.store import files
-from midstream.store.files import FileError, read_file, write_file
+from midstream.util import files
+from midstream.util.files import FileError, read_file, write_file
 
 
 @pytest.fixture

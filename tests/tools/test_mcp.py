@@ -11,10 +11,11 @@ import pytest
 from midstream.errors import MidstreamError
 from midstream.messages import Image
 from midstream.tools import McpServer, mcp
-from midstream.tools.invoke import check, invoke
+from midstream.tools.invoke import check
 from midstream.tools.mcp import connect
 from midstream.tools.mcp_results import McpToolError
 from midstream.tools.toolset import ToolSet
+from tests.support.calls import invoke
 
 SCRIPT = Path(__file__).with_name("harbour_server.py")
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from midstream.tools.repair import Ready, Refused, mend_call, resolve_name
+from midstream.tools.repair import Ready, Refused, repair_call, resolve_name
 from midstream.tools.tool import Tool, tool
 from midstream.tools.toolset import ToolSet
 from tests.tools.manglings import MANGLINGS, Sent, cuts, exact, mangle, outcome
@@ -31,7 +31,7 @@ def one_tool(schema):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_case(case):
     tools = ToolSet(Tool(dict, **each) for each in case["tools"])
-    mended = mend_call(**case["call"], tools=tools)
+    mended = repair_call(**case["call"], tools=tools)
     expect = case["expect"]
     members = [[call["name"], call["arguments"]] for call in expect.get("calls", [])]
     for rejected in expect.get("rejected", []):
@@ -84,11 +84,11 @@ def valid_calls(draw):
 def test_a_valid_call_is_untouched_and_comes_back_from_every_mangling(call, seed):
     tools, rng = one_tool(call.schema), random.Random(seed)
     expected = exact([["do_it", call.value]])
-    mended = mend_call(call.name, call.text, tools)
+    mended = repair_call(call.name, call.text, tools)
     assert (outcome(mended), mended.repairs) == (expected, ())
     for kinds in [*([kind] for kind in MANGLINGS), rng.sample(list(MANGLINGS), 3)]:
         if sent := mangle(call, kinds, rng):
-            mended = mend_call(sent.name, sent.text, tools)
+            mended = repair_call(sent.name, sent.text, tools)
             assert outcome(mended) == expected, (kinds, sent.text)
             assert mended.repairs
 
@@ -98,7 +98,7 @@ def test_a_valid_call_is_untouched_and_comes_back_from_every_mangling(call, seed
 def test_a_cut_call_never_runs(call):
     tools = one_tool(call.schema)
     for name, text in cuts(call):
-        (member,) = mend_call(name, text, tools).members
+        (member,) = repair_call(name, text, tools).members
         assert isinstance(member, Refused), text
 
 
@@ -110,7 +110,7 @@ def test_a_cut_call_never_runs(call):
     ),
 )
 def test_noise_never_raises(name, text):
-    assert mend_call(name, text, one_tool({"properties": {"a": array(INTEGER)}})).members
+    assert repair_call(name, text, one_tool({"properties": {"a": array(INTEGER)}})).members
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_noise_never_raises(name, text):
     ],
 )
 def test_values_with_one_meaning(schema, sent, expected):
-    mended = mend_call("do_it", f'{{"a": {sent}}}', one_tool({"properties": {"a": schema}}))
+    mended = repair_call("do_it", f'{{"a": {sent}}}', one_tool({"properties": {"a": schema}}))
     assert outcome(mended) == exact([["do_it", {"a": expected}]])
 
 
@@ -167,7 +167,7 @@ def test_values_with_one_meaning(schema, sent, expected):
 )
 def test_anything_else_is_refused(schema, sent, cause):
     tools = one_tool({"properties": {"a": schema}, "required": ["a"]})
-    assert outcome(mend_call("do_it", sent, tools)) == exact([cause])
+    assert outcome(repair_call("do_it", sent, tools)) == exact([cause])
 
 
 def test_a_function_is_mended_through_its_models():
@@ -185,13 +185,13 @@ def test_a_function_is_mended_through_its_models():
     sent = {"pets": [{"kind": "cat", "indoorOnly": "true"}, {"Kind": "dog", "walks a day": "2"}]}
     before = exact(sent)
     pets = [{"kind": "cat", "indoor_only": True}, {"kind": "dog", "walks_a_day": 2}]
-    assert mend_call("adopt", sent, ToolSet([adopt])).members == (Ready(adopt, {"pets": pets}),)
+    assert repair_call("adopt", sent, ToolSet([adopt])).members == (Ready(adopt, {"pets": pets}),)
     assert exact(sent) == before
 
 
 def test_a_wrapper_member_never_runs_without_its_arguments():
     uses = [{"recipient_name": "do_it", "a": 1}, 7, {"name": "do_it", "arguments": {"a": 1}}]
-    mended = mend_call("parallel", {"tool_uses": uses}, one_tool({}))
+    mended = repair_call("parallel", {"tool_uses": uses}, one_tool({}))
     assert outcome(mended) == exact([*["malformed-arguments"] * 2, ["do_it", {"a": 1}]])
 
 

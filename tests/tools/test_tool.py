@@ -16,8 +16,10 @@ from pydantic import BaseModel, Field
 
 from midstream.errors import MidstreamError
 from midstream.messages import Image
-from midstream.tools.invoke import Refusal, ResultError, check, invoke
+from midstream.tools.invoke import Refusal, check
+from midstream.tools.results import ResultError
 from midstream.tools.tool import Tool, tool
+from tests.support.calls import invoke
 
 
 class Size(enum.Enum):
@@ -252,7 +254,8 @@ def test_a_hung_tool_blocks_neither_cancellation_nor_exit():
     script = """
 import asyncio, sys, threading
 from midstream.tools.tool import tool
-from midstream.tools.invoke import check, invoke
+from midstream.tools.invoke import check, run_tool
+from midstream.tools.context import Context
 
 @tool
 def hang():
@@ -263,7 +266,7 @@ assert not {"pydantic", "jsonschema", "mcp"} & set(sys.modules)
 started = threading.Event()
 
 async def main():
-    task = asyncio.create_task(invoke(check(hang, {}), max_bytes=9))
+    task = asyncio.create_task(run_tool(check(hang, {}), Context(None)))
     await asyncio.to_thread(started.wait)
     task.cancel()
     await asyncio.wait([task])

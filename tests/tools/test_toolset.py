@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from midstream.errors import MidstreamError
-from midstream.tools.repair import mend_call
+from midstream.tools.repair import repair_call
 from midstream.tools.stubs import type_hint
 from midstream.tools.tool import Tool, tool
 from midstream.tools.toolset import ToolSet
@@ -161,4 +161,4 @@ def test_a_faulty_schema_breaks_only_its_own_calls(schema):
     assert ast.parse(tools.stub(made))
     assert tools.specs()[0].name == "x"
     for value in ("1", [1], {"A": None}):
-        assert len(mend_call("x", {"a": value}, tools).members) == 1
+        assert len(repair_call("x", {"a": value}, tools).members) == 1

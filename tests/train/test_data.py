@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from midstream import tool
 from midstream.errors import MidstreamError
 from midstream.messages import Call, CallResult, Message, Text
-from midstream.models.taught.arithmetic import add, calculator, divide, multiply, subtract
-from midstream.models.taught.manifest import TaughtTool
-from midstream.models.taught.text import Use, read_call, spell
-from midstream.models.taught.transcript import transcribe
 from midstream.store.log import Log
 from midstream.train.examples import NO_TOOL, logged_examples, read_examples
 from midstream.train.stages import read_corpus
+from midstream.train.taught.arithmetic import add, calculator, divide, multiply, subtract
+from midstream.train.taught.manifest import TaughtTool
+from midstream.train.taught.text import Use, read_call, spell
+from midstream.train.taught.transcript import transcribe
 from tests.support.agents import python, run
 
 FIND = TaughtTool("find", ("what", "where", "how"))

@@ -7,9 +7,9 @@ import pytest
 from midstream import Agent, tool
 from midstream.errors import MidstreamError
 from midstream.models import load_model
-from midstream.models.taught.manifest import WEIGHTS, Manifest
 from midstream.train import silent, stages
 from midstream.train.stages import Candidate, Losses, Passage, read_stage
+from midstream.train.taught.manifest import WEIGHTS, Manifest
 from tests.train.conftest import BASE, EXACT, command
 
 torch = pytest.importorskip("torch")

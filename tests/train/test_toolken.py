@@ -8,11 +8,11 @@ from midstream import Agent, Limits, tool
 from midstream.errors import MidstreamError
 from midstream.events import ApprovalRequested, CallStarted, Notice
 from midstream.models import load_model
-from midstream.models.taught import MANIFEST
-from midstream.models.taught.manifest import ROWS, Manifest
-from midstream.models.taught.text import Use
+from midstream.models.loading import MANIFEST
 from midstream.train import silent
 from midstream.train.examples import NO_TOOL, Example
+from midstream.train.taught.manifest import ROWS, Manifest
+from midstream.train.taught.text import Use
 from tests.train.conftest import BASE, EXACT, command, write_lines
 
 torch = pytest.importorskip("torch")

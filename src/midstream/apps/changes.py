@@ -4,8 +4,8 @@ from pathlib import Path
 
 from midstream.events import FileEdited
 from midstream.store import undo
-from midstream.store.files import FileError, read_file
 from midstream.tools.edit import LARGEST_FILE, unified_diff
+from midstream.util.files import FileError, read_file
 
 
 def changes(workspace: Path, conversation: str) -> tuple[list[FileEdited], list[tuple[str, str]]]:

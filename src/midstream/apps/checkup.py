@@ -5,6 +5,7 @@ import platform
 from importlib.metadata import Distribution, version
 from pathlib import Path
 
+from midstream import Sandbox
 from midstream.agent import Agent
 from midstream.apps.live_check import try_model
 from midstream.apps.printable import printable
@@ -12,10 +13,9 @@ from midstream.apps.settings import Settings
 from midstream.apps.setup import set_up
 from midstream.errors import MidstreamError, missing_extra, require_workspace
 from midstream.events import Event, Notice
-from midstream.kernel.sandbox import Sandbox
 from midstream.kernel.sandbox.doctor import SandboxReport, report
 from midstream.search.skills import Skills
-from midstream.store.home import home
+from midstream.util.home import home
 
 _BROWSER = ("pillow", "playwright", "scipy")
 _LOCAL = ("pillow", "torch", "transformers")

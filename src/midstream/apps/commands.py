@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from midstream import Conversation
 from midstream.agent import Agent
 from midstream.apps.approvals import Approvals
 from midstream.apps.config import nearest
@@ -14,7 +15,6 @@ from midstream.apps.wording import undo_text
 from midstream.errors import MidstreamError
 from midstream.events import FileEdited
 from midstream.kernel.sandbox.grants import Grant
-from midstream.runtime.conversation import Conversation
 from midstream.store import undo
 from midstream.store.log import Log
 from midstream.tools.approval import Allow

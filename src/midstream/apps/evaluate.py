@@ -24,7 +24,7 @@ from midstream.evals.evaluation import Evaluation
 from midstream.evals.setups import Setup
 from midstream.evals.tasks import Task, read_tasks
 from midstream.models.default import default_name
-from midstream.store.home import home
+from midstream.util.home import home
 
 _SEEDS = 10
 _BY_KEY = ("setting", "env_option")

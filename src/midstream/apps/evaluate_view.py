@@ -15,7 +15,7 @@ from midstream.evals.evaluation import Evaluation, OnAttempt
 from midstream.evals.report import AMOUNTS, Report, Summary
 from midstream.evals.setups import Setup
 from midstream.evals.statistics import Paired
-from midstream.plural import counted
+from midstream.util.plural import counted
 
 _DETAIL_CHARS = 160
 _ESTIMATE_OVER_SECONDS = 3600

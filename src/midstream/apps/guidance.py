@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from midstream.store.files import FileError, read_file
+from midstream.util.files import FileError, read_file
 
 _NAMES = ("AGENTS.md", "CLAUDE.md")
 _MOST_BYTES = 1_000_000

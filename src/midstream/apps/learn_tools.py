@@ -24,14 +24,14 @@ from midstream.learn.runs import Run, from_events
 from midstream.learn.source import READING, write
 from midstream.learn.tape import Recording
 from midstream.limits import Limits
-from midstream.plural import counted
 from midstream.runtime.settings import walk_agents
-from midstream.store.folder import Folder
 from midstream.store.log import Log
 from midstream.tools.mcp_server import McpServer
-from midstream.tools.names import identifier
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import parse_file, read_toolbox
+from midstream.util.folder import Folder
+from midstream.util.names import identifier
+from midstream.util.plural import counted
 
 _LISTED = 30
 

@@ -21,7 +21,7 @@ from midstream.learn.scratch import key_of
 from midstream.learn.trove import Trimmed, Trove, Voted
 from midstream.messages import Usage
 from midstream.models.default import default_name
-from midstream.plural import counted
+from midstream.util.plural import counted
 
 _STEPS = 4
 _GREEDY = ("ollama:", "local:")

@@ -20,8 +20,8 @@ from midstream.learn.episodes import Episode, logged_episodes
 from midstream.learn.message_logs import read_episodes
 from midstream.learn.online import Online
 from midstream.learn.workflows import Induce, Judge, Memory, Proposal
-from midstream.plural import counted
 from midstream.store.log import Log
+from midstream.util.plural import counted
 
 _HOW_TO_JUDGE = "Mark runs with `midstream log mark ID good`, or pass --judge model."
 _VERDICTS = {True: "a success", False: "a failure", None: "neither way"}

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from importlib.metadata import version
 
+from midstream import TEMPORARY
 from midstream import events as e
 from midstream.agent import Agent
 from midstream.apps.wording import usage_text
 from midstream.limits import Limits
-from midstream.runtime.settings import TEMPORARY
 from midstream.store.scrub import Scrubber
 from midstream.tools.tool import Tool
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, redirect_stdout, suppress
 from functools import partial
 from typing import TextIO
 
+from midstream import Result
 from midstream.apps import approvals
 from midstream.apps.commands import opening_notes
 from midstream.apps.printable import printable
@@ -18,7 +19,6 @@ from midstream.apps.stdio import INTERRUPTED, has_input, warn
 from midstream.apps.wording import answer_text, event_json
 from midstream.errors import MidstreamError
 from midstream.events import ApprovalRequested, Event, Notice
-from midstream.runtime.result import Result
 from midstream.tools.approval import Allow, Approve
 
 _MOST_INPUT_BYTES = 10_000_000

@@ -13,9 +13,9 @@ from midstream.apps.wording import answer_text, usage_text
 from midstream.errors import MidstreamError
 from midstream.events import TaskEnded, TaskMarked, TaskStarted
 from midstream.store import export
-from midstream.store.files import write_file
 from midstream.store.ids import short
 from midstream.store.log import Log
+from midstream.util.files import write_file
 
 EXPORTS = {
     "jsonl": export.to_jsonl,

@@ -15,7 +15,7 @@ from midstream import events as e
 from midstream.apps import transcript as t
 from midstream.apps.printable import printable
 from midstream.apps.wording import score_text, usage_text
-from midstream.plural import counted
+from midstream.util.plural import counted
 
 _MARKS = {
     **dict.fromkeys(["waiting", "asking", "approved"], ("·", "dim")),

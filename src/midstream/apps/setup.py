@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from midstream import Sandbox
 from midstream.agent import Agent
 from midstream.apps.config import Role, given_settings, nearest, with_config
 from midstream.apps.guidance import read_guidance
@@ -18,7 +19,6 @@ from midstream.environment import Environment
 from midstream.envs import load_env
 from midstream.errors import MidstreamError
 from midstream.events import TaskStarted
-from midstream.kernel.sandbox import Sandbox
 from midstream.kernel.sandbox.git import repository_outside
 from midstream.kernel.sandbox.settings import strings
 from midstream.limits import Limits

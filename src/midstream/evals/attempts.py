@@ -7,6 +7,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from midstream import Result, Sandbox
 from midstream.agent import Agent
 from midstream.errors import MidstreamError
 from midstream.evals.answers import matches
@@ -15,9 +16,7 @@ from midstream.evals.setups import Setup
 from midstream.evals.tasks import Task
 from midstream.evals.workspace import folder_with
 from midstream.events import Event, Status, StepEnded, TaskEnded
-from midstream.kernel.sandbox import Sandbox
-from midstream.runtime.answers import as_json
-from midstream.runtime.result import Result
+from midstream.live import as_json
 from midstream.text import clip, describe
 
 _DETAIL_CHARS = 2_000

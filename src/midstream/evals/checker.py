@@ -7,8 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from midstream import Sandbox
 from midstream.agent import Agent
-from midstream.kernel.sandbox import Sandbox
 from midstream.limits import Limits
 from midstream.models import ScriptedModel
 

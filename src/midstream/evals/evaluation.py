@@ -17,7 +17,7 @@ from midstream.evals.results import ATTEMPTS, REPORT, Results, open_results
 from midstream.evals.setups import Setup, digest
 from midstream.evals.tasks import Task, read_tasks, refuse_repeated_ids
 from midstream.runtime.settings import walk_agents
-from midstream.tools.threads import wait_for
+from midstream.util.threads import wait_for
 
 OnAttempt = Callable[[Attempt], object]
 Perform = Callable[[Task, Attempt], Awaitable[Attempt]]

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from midstream.errors import MidstreamError
 from midstream.evals.attempts import Attempt
-from midstream.store.private import try_lock
+from midstream.util.private import try_lock
 
 ATTEMPTS, MADE_WITH, REPORT = "attempts.jsonl", "made-with.json", "report.json"
 _VERSION = 1

@@ -10,12 +10,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from midstream import Sandbox
 from midstream.agent import Agent
 from midstream.envs.kinds import load_env
 from midstream.errors import MidstreamError
 from midstream.evals.tasks import Task
 from midstream.kernel.jupyter import connection_file
-from midstream.kernel.sandbox import Sandbox
 from midstream.kernel.sandbox.paths import real, within
 from midstream.kernel.sandbox.policy import make_policy
 from midstream.limits import Limits

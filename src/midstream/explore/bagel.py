@@ -10,9 +10,9 @@ from midstream.explore.episodes import Episode
 from midstream.explore.trails import Recorder, Trail
 from midstream.messages import Message, Text
 from midstream.models.protocol import Model, Request
-from midstream.runtime.prompt import template
-from midstream.runtime.stream import reply_text
+from midstream.runtime.model_use import reply_text
 from midstream.search.skills import Skill, Skills, write_skill
+from midstream.util.templates import template
 
 _INSTRUCTION_CHARS = 400
 _REPLY_CHARS = 100_000
@@ -93,7 +93,9 @@ class Bagel:
 
     async def _ask(self, prompt: str, question: str) -> str:
         message = Message("user", (Text(question),))
-        request = Request(template(prompt), (message,), (), self._agent.limits.reply_tokens)
+        request = Request(
+            template(prompt, "explore"), (message,), (), self._agent.limits.reply_tokens
+        )
         return await reply_text(self._model, request, _REPLY_CHARS)
 
 

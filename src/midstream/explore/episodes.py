@@ -13,7 +13,7 @@ from midstream.environment import Choice, Observation
 from midstream.errors import MidstreamError
 from midstream.explore.curiosity import Explorer
 from midstream.explore.trails import Trail
-from midstream.store.files import FileError, explained, read_file, write_file
+from midstream.util.files import FileError, explained, read_file, write_file
 
 Stage = Literal["label", "execute", "judge", "kept", "duplicate", "dropped"]
 

@@ -18,7 +18,7 @@ from midstream.explore.trails import Recorder
 from midstream.explore.walk import walk
 from midstream.models.default import default_model
 from midstream.models.protocol import Model
-from midstream.runtime.resources import lease_models
+from midstream.runtime.model_use import lease_models
 from midstream.tools.approval import Approve
 
 MAX_EPISODES = 10_000

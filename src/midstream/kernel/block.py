@@ -10,7 +10,16 @@ from midstream.errors import MidstreamError
 from midstream.kernel.frames import Frame, InvalidFrame
 from midstream.kernel.languages import preparer
 from midstream.kernel.link import SupervisorLink, WorkerDied
-from midstream.kernel.protocol import Binding, Exact, Halt, Host, HostCall, Outcome, Raise, Source
+from midstream.kernel.protocol import (
+    Binding,
+    Exact,
+    Halt,
+    Host,
+    HostCall,
+    Raise,
+    Source,
+    StatementOutcome,
+)
 from midstream.kernel.tasks import start_soon
 from midstream.kernel.transfer import Transfer
 from midstream.kernel.worker.proxies import EXACT
@@ -53,7 +62,7 @@ class PythonBlock:
         self._bindings = {binding.name: binding for binding in bindings}
         self.statement = ""
         """The one that is running or ran last."""
-        self.death: asyncio.Future[Outcome] | None = None
+        self.death: asyncio.Future[StatementOutcome] | None = None
         self._statements = {""}
         self._reply: asyncio.Future[Frame] | None = None
         self._context = contextvars.copy_context()
@@ -71,15 +80,15 @@ class PythonBlock:
             self._statements.add(source.id)
             self._link.send("expect", block=self.id, statement=source.id, text=source.text)
 
-    async def run(self, source: Source) -> Outcome:
+    async def run(self, source: Source) -> StatementOutcome:
         self.statement = source.id
         self._statements.add(source.id)
         text = self._prepare(source.text)
         return await self._execute("run", statement=source.id, text=text, line=source.line)
 
-    async def finish(self) -> Outcome:
+    async def finish(self) -> StatementOutcome:
         if self._settled and not (self.death or self._fault):
-            return Outcome("done")
+            return StatementOutcome("done")
         return await self._execute("finish")
 
     def interrupt(self) -> None:
@@ -108,7 +117,7 @@ class PythonBlock:
         if self._tasks:  # So that what they record on cancellation comes before what follows.
             await asyncio.wait(self._tasks, timeout=SIGNALS * SIGNAL_SECONDS)
 
-    def die(self, recovery: asyncio.Future[Outcome]) -> None:
+    def die(self, recovery: asyncio.Future[StatementOutcome]) -> None:
         self.death = self.death or recovery
         self._drop_calls(CLOSED)
 
@@ -130,9 +139,9 @@ class PythonBlock:
             if id in self._pending:
                 self._pending.pop(id).cancel()
 
-    async def _execute(self, command: str, **fields: Any) -> Outcome:
+    async def _execute(self, command: str, **fields: Any) -> StatementOutcome:
         if not self.death and any(outer._interrupted for outer in self._owner.running):
-            return Outcome("interrupted")
+            return StatementOutcome("interrupted")
         frame = None
         if not self.death:
             self._interrupted = self._signalling = False
@@ -155,8 +164,10 @@ class PythonBlock:
             return replace(await asyncio.shield(self.death), calls=calls)
         self._settled = frame.get("settled") is True
         if self._interrupted and frame["status"] != "halted":
-            return Outcome("interrupted", frame["error"], {}, calls, frame["recovery"])
-        return Outcome(frame["status"], frame["error"], frame["shapes"], calls, frame["recovery"])
+            return StatementOutcome("interrupted", frame["error"], {}, calls, frame["recovery"])
+        return StatementOutcome(
+            frame["status"], frame["error"], frame["shapes"], calls, frame["recovery"]
+        )
 
     def _signal_until_stopped(self, now: bool) -> None:
         """Signal the running statement until it ends, and in the end kill it."""

@@ -18,7 +18,7 @@ from midstream.kernel.block import CLOSED, PythonBlock
 from midstream.kernel.frames import PNG, Frame, InvalidFrame, check_table
 from midstream.kernel.link import SupervisorLink, WorkerDied
 from midstream.kernel.manual import read_manual
-from midstream.kernel.protocol import Article, Binding, Block, Host, Kernel, Outcome, Saved
+from midstream.kernel.protocol import Article, Binding, Block, Host, Kernel, Saved, StatementOutcome
 from midstream.kernel.sandbox import Confinement, Sandbox, confine
 from midstream.kernel.tasks import start_soon
 from midstream.kernel.transfer import FOLDER, Transfer
@@ -83,11 +83,11 @@ class PythonKernel:
         # A state is a number that changes whenever the namespace may have.
         self._state = self._state_before_block = 0
         self._checkpointed: int | None = None
-        self._standby: recovery.Standby | None = None
+        self._standby: recovery.StandbyHandle | None = None
         self._obstacle, self._saved_in_full = "", True
         self._saved, self._saved_state = Saved(b"", {}), 0
-        self._recovery: asyncio.Task[Outcome] | None = None
-        self._unreported_loss: asyncio.Task[Outcome] | None = None
+        self._recovery: asyncio.Task[StatementOutcome] | None = None
+        self._unreported_loss: asyncio.Task[StatementOutcome] | None = None
         """A loss between blocks, which the next block reports instead of running."""
         self.first_start = start_soon(self.connect())
 
@@ -257,8 +257,8 @@ class PythonKernel:
 
     async def close(self) -> None:
         self._closed = self._closing = True
-        closed: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        closed.set_result(Outcome("died", "The kernel was closed."))
+        closed: asyncio.Future[StatementOutcome] = asyncio.get_running_loop().create_future()
+        closed.set_result(StatementOutcome("died", "The kernel was closed."))
         for block in self._blocks.values():
             block.die(closed)
         self.first_start.cancel()
@@ -322,7 +322,7 @@ class PythonKernel:
             self._obstacle = frame["obstacle"]
             self._standby = None
             if frame["standby"]:
-                self._standby = recovery.Standby(self._state, frame["connections"])
+                self._standby = recovery.StandbyHandle(self._state, frame["connections"])
 
     def _audience(self) -> PythonBlock | None:
         return self.running[-1] if self.running else self._latest
@@ -412,7 +412,9 @@ class PythonKernel:
         if not blocks and kept != self._state:
             self._unreported_loss = self._recovery
 
-    async def _recover(self, cause: str, standby: recovery.Standby | None, during: bool) -> Outcome:
+    async def _recover(
+        self, cause: str, standby: recovery.StandbyHandle | None, during: bool
+    ) -> StatementOutcome:
         block = "this block" if during else "the previous block"
         if not during:
             cause = f"Before this block could run, the kernel died. {cause}"
@@ -420,7 +422,7 @@ class PythonKernel:
             with suppress(WorkerDied):
                 closed = (await self._ask("closed_files"))["lost"]
                 self._state = standby.state
-                return Outcome(
+                return StatementOutcome(
                     "died", cause, recovery=recovery.from_standby(standby, block, closed)
                 )
         times = {self._state_before_block: f"before {block}", self._state: "just before it died"}
@@ -434,9 +436,11 @@ class PythonKernel:
             if self._saved.data:
                 lost = self._saved.lost | await self._load(self._saved.data)
                 self._state = self._saved_state
-                return Outcome("died", cause, recovery=recovery.from_saved(when, lost, obstacle))
+                return StatementOutcome(
+                    "died", cause, recovery=recovery.from_saved(when, lost, obstacle)
+                )
         self._saved, self._saved_state = Saved(b"", {}), 0
-        return Outcome("died", cause, recovery=recovery.NOTHING)
+        return StatementOutcome("died", cause, recovery=recovery.NOTHING)
 
 
 def _described(bindings: Sequence[Binding]) -> dict[str, Any]:

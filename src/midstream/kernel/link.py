@@ -28,6 +28,7 @@ AT_START = (
     "output",
     "channel",
     "runner",
+    "plain",
     "standby",
     "descriptors",
     "exiting",

@@ -11,8 +11,8 @@ from midstream.errors import MidstreamError
 from midstream.kernel.link import sources
 from midstream.kernel.protocol import Article
 from midstream.kernel.sandbox import Confinement
-from midstream.store.home import home
-from midstream.store.private import make_private, write_private
+from midstream.util.home import home
+from midstream.util.private import make_private, write_private
 
 MAX_BYTES = 32 * 2**20
 MAX_SECONDS = 300

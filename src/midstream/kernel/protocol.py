@@ -99,7 +99,7 @@ class Host(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class StatementOutcome:
     """How a statement ended."""
 
     status: Literal["done", "failed", "halted", "interrupted", "died"]
@@ -127,13 +127,13 @@ class Block(Protocol):
     def expect(self, source: Source) -> None:
         """Say that a statement is queued, so that its read-only calls may start early."""
 
-    async def run(self, source: Source) -> Outcome:
+    async def run(self, source: Source) -> StatementOutcome:
         """Run the next statement. All of its output reaches the host before this returns."""
 
     def interrupt(self) -> None:
         """Stop the running statement, by force if it does not yield. `run` then returns."""
 
-    async def finish(self) -> Outcome:
+    async def finish(self) -> StatementOutcome:
         """The block ended well: show its last bare expression and its open figures."""
 
     async def close(self) -> None:

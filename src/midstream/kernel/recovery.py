@@ -6,7 +6,7 @@ MAX_NAMES = 12
 
 
 @dataclass(frozen=True, slots=True)
-class Standby:
+class StandbyHandle:
     """A forked copy of the worker."""
 
     state: int
@@ -14,7 +14,7 @@ class Standby:
     """Whether the code held pipes or sockets, which a standby does not keep."""
 
 
-def from_standby(standby: Standby, block: str, closed_files: dict[str, str]) -> str:
+def from_standby(standby: StandbyHandle, block: str, closed_files: dict[str, str]) -> str:
     """`closed_files` has each file that had changed, with the variables that held it open."""
     closed = " Open pipes and sockets were closed." if standby.connections else ""
     if closed_files:

@@ -21,8 +21,8 @@ from midstream.errors import MidstreamError, missing_extra
 from midstream.kernel.worker import tables
 from midstream.kernel.worker.exact import Packer, Unpacker, Write
 from midstream.messages import Image
-from midstream.store.files import opened_folder
 from midstream.store.variables import Opener
+from midstream.util.files import opened_folder
 
 FOLDER = ".midstream"
 """In the sandbox's temporary folder."""

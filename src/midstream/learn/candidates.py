@@ -6,21 +6,20 @@ from dataclasses import dataclass, field, replace
 from glob import escape
 from typing import Any, Literal
 
+from midstream import Conversation, Sandbox
 from midstream.agent import Agent
 from midstream.errors import MidstreamError
 from midstream.evals.answers import canonical
 from midstream.evals.tasks import Task
 from midstream.evals.workspace import folder_with
 from midstream.events import Event, Notice, StepEnded
-from midstream.kernel.sandbox import Sandbox
 from midstream.kernel.sandbox.settings import strings
 from midstream.learn.episodes import Episode, Recorder
 from midstream.learn.programs import Program
 from midstream.messages import Usage
-from midstream.runtime.conversation import Conversation
-from midstream.runtime.prompt import template
-from midstream.tools.names import identifier
 from midstream.tools.toolbox import Function
+from midstream.util.names import identifier
+from midstream.util.templates import template
 
 Mode = Literal["import", "create", "skip"]
 MODES: tuple[Mode, ...] = ("import", "create", "skip")
@@ -125,11 +124,11 @@ async def _load(chat: Conversation, functions: Sequence[Function]) -> None:
 
 def _message(task: str, mode: Mode, functions: Sequence[Function]) -> str:
     if mode == "create":
-        return f"{task}\n\n{template('trove_create')}"
+        return f"{task}\n\n{template('trove_create', 'learn')}"
     if functions:
         stubs = "\n".join(each.stub.removeprefix("def ") for each in functions)
-        return f"{task}\n\n{template('trove_import').format(stubs=stubs)}"
-    return f"{task}\n\n{template('trove_skip')}"
+        return f"{task}\n\n{template('trove_import', 'learn').format(stubs=stubs)}"
+    return f"{task}\n\n{template('trove_skip', 'learn')}"
 
 
 def _answer(episode: Episode, ending: str) -> Any:

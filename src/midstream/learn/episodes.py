@@ -7,7 +7,7 @@ from typing import Any
 
 from midstream import events as e
 from midstream.store.log import Log
-from midstream.tools.names import identifier
+from midstream.util.names import identifier
 
 
 @dataclass

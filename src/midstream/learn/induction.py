@@ -11,8 +11,8 @@ from itertools import groupby
 from midstream.learn.episodes import Action, Episode
 from midstream.learn.variables import PLACEHOLDER, Variables
 from midstream.runtime.builtins import FINAL_ANSWER
-from midstream.runtime.prompt import template
 from midstream.search.skills import Skill
+from midstream.util.templates import template
 
 MAX_STEPS = 40
 MAX_BODY_CHARS = 4_000
@@ -145,7 +145,7 @@ def induction_prompt(runs: Sequence[Workflow], known: Sequence[Skill]) -> str:
     for skill in reversed(known):
         if len(section := f"## {skill.description}\n{skill.body}\n\n") <= room - len(earlier):
             earlier += section
-    return template("induce").format(
+    return template("induce", "learn").format(
         known=earlier and f"Known workflows. Build on them, and do not repeat them:\n{earlier}",
         runs="\n\n".join(f"Task: {each.description}\n{each.body}" for each in runs),
     )

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from midstream.learn.scratch import load_state, save_state
-from midstream.store.folder import Folder
 from midstream.tools.toolbox import MAX_BYTES, MAX_FILE_BYTES, MAX_FILES, Function, read_toolbox
+from midstream.util.folder import Folder
 
 _FILE = ".trove.json"
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from midstream import Sandbox
 from midstream.kernel.client import start_kernel
 from midstream.kernel.protocol import Binding, Block, HostCall, Raise, Source
-from midstream.kernel.sandbox import Sandbox
 from midstream.learn.runs import Run, canonical
 from midstream.learn.source import Written
 from midstream.learn.tape import Recording, Tape

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from midstream import events as e
-from midstream.tools.names import identifier, identifiers
+from midstream.util.names import identifier, identifiers
 
 canonical = json.JSONEncoder(sort_keys=True).encode
 """Text that is equal only for equal JSON values, so `True` is not `1`."""

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from midstream.errors import MidstreamError
 from midstream.evals.setups import digest
 from midstream.evals.tasks import Task
-from midstream.store.files import FileError
-from midstream.store.folder import Folder
-from midstream.store.home import home
-from midstream.store.private import make_private, storing, try_lock
+from midstream.util.files import FileError
+from midstream.util.folder import Folder
+from midstream.util.home import home
+from midstream.util.private import make_private, storing, try_lock
 
 T = TypeVar("T")
 _MAX_STATE_BYTES = 2**30

@@ -11,8 +11,8 @@ from typing import Any
 from midstream.learn.mining import Trial
 from midstream.learn.plan import EACH, Constant, Field, Input, Plan, Source, Step, inputs_of
 from midstream.learn.runs import canonical
-from midstream.tools.names import identifier
 from midstream.tools.toolbox import PROVIDED
+from midstream.util.names import identifier
 
 _WIDTH = 88
 READING = re.compile(

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from midstream.learn.episodes import Action, Episode
 from midstream.runtime.builtins import FINAL_ANSWER
-from midstream.tools.names import identifier
+from midstream.util.names import identifier
 
 PLACEHOLDER = re.compile(r"\{\w+\}")
 _LONGEST_VALUE = 2_000

@@ -15,12 +15,11 @@ from midstream.learn.variables import PLACEHOLDER
 from midstream.messages import Message, Text
 from midstream.models.default import default_model
 from midstream.models.protocol import Request
-from midstream.runtime.prompt import template
-from midstream.runtime.resources import lease_models
-from midstream.runtime.stream import reply_text
+from midstream.runtime.model_use import lease_models, reply_text
 from midstream.search.index import words
 from midstream.search.skills import Skill, Skills, telling_words, write_skill
 from midstream.text import clip
+from midstream.util.templates import template
 
 Judge = Literal["person", "reward", "model"]
 Induce = Literal["rule", "model"]
@@ -138,7 +137,7 @@ def _judging_prompt(episode: Episode) -> str:
         outcome = "Output" if action.ran else "Not done"
         seen = clip(action.seen.strip(), _SEEN_CHARS)
         lines += [action.code, f"{outcome}: {seen}" if seen or not action.ran else ""]
-    return template("judge").format(
+    return template("judge", "learn").format(
         task=clip("\n".join([episode.task, *episode.said]), _RECORD_CHARS // 2),
         record=clip("\n".join(filter(None, lines)), _RECORD_CHARS),
         answer=clip(str(episode.answer), _RECORD_CHARS // 4),

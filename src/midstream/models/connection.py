@@ -32,7 +32,7 @@ def load_sdk(provider: Provider) -> Any:
     return importlib.import_module("anthropic" if provider.wire == "messages" else "openai")
 
 
-class Connection:
+class ModelConnection:
     def __init__(
         self, sdk: Any, provider: Provider, base_url: str | None, client: Any, options: Options
     ) -> None:
@@ -83,11 +83,11 @@ class Connection:
         """
         if self._http and self.url.scheme == "https" and self.wants_spare:
             self.wants_spare = False
-            task = asyncio.create_task(self._knock(self._http))
+            task = asyncio.create_task(self._preconnect(self._http))
             self._warming.add(task)
             task.add_done_callback(self._warming.discard)
 
-    async def _knock(self, http: httpx2.AsyncClient) -> None:
+    async def _preconnect(self, http: httpx2.AsyncClient) -> None:
         with suppress(httpx2.HTTPError):
             await http.head(self.url, timeout=10, follow_redirects=False)
 

@@ -1,4 +1,4 @@
-"""What a server's complaint means, and how to mend it."""
+"""What a server's complaint means, and how to fix it."""
 
 import json
 import re

@@ -1,11 +1,15 @@
 """From a name such as `ollama:smollm3` to a model."""
 
 import os
+import pkgutil
 from typing import Any
 
 from midstream.models.protocol import Model, ModelError
 from midstream.models.providers import PROVIDERS
-from midstream.models.taught import MANIFEST
+
+MANIFEST = "midstream-model.json"
+"""The file that marks a taught model's folder."""
+_TAUGHT = "midstream.train.taught.model:TaughtModel"
 
 
 def load_model(
@@ -37,9 +41,8 @@ def load_model(
     if base_url or client:
         raise ModelError(f"{name} runs in this process. For a server, use openai-chat:{model}.")
     if os.path.isfile(os.path.join(os.path.expanduser(model), MANIFEST)):
-        from midstream.models.taught.model import TaughtModel
-
-        return TaughtModel(model, **settings)
+        taught: Model = pkgutil.resolve_name(_TAUGHT)(model, **settings)
+        return taught
     from midstream.models.local import LocalModel
 
     return LocalModel(model, **settings)

@@ -87,7 +87,7 @@ class ModelError(MidstreamError):
     """A request failed.
 
     `transient`: asking again may work, as after a dropped stream. `overflow`: the history does
-    not fit the context window. `fatal`: a person must mend it.
+    not fit the context window. `fatal`: a person must fix it.
     """
 
     def __init__(

@@ -44,7 +44,7 @@ class Refusals:
         return bool(self._images and self._images & _images(request.messages[-1:]))
 
     def learn(self, error: ModelError, sent: Request, dialect: Dialect) -> str | None:
-        """What the person should hear, if anything. `None` if the request cannot be mended."""
+        """What the person should hear, if anything. `None` if the request cannot be repaired."""
         for pattern, (name, value) in _COMPLAINTS.items():
             if getattr(dialect, name) != value and re.search(pattern, str(error)):
                 self._dialect[name] = value

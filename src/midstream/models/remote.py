@@ -29,7 +29,7 @@ from midstream.models.wire import Json, Target, Wire
 if TYPE_CHECKING:
     from httpx2 import Response
 
-    from midstream.models.connection import Connection
+    from midstream.models.connection import ModelConnection
 
 _WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "messages": Messages}
 _DRAIN_SECONDS = 0.25
@@ -70,7 +70,7 @@ class RemoteModel:
         )
         self._sdk: Any = None
         self._listing: Listing | None = None
-        self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
+        self._connections: dict[asyncio.AbstractEventLoop, ModelConnection] = {}
         self._has_answered = False
         self._refusals = Refusals()
 
@@ -109,19 +109,19 @@ class RemoteModel:
                 connection.streams -= 1
                 await self._close_if_unused(connection)
 
-    async def _close_if_unused(self, connection: "Connection") -> None:
+    async def _close_if_unused(self, connection: "ModelConnection") -> None:
         """Another agent may still be streaming from this model when one closes it."""
         if not connection.streams and connection not in list(self._connections.values()):
             await connection.aclose()
 
-    def _connect(self) -> "Connection":
-        from midstream.models.connection import Connection
+    def _connect(self) -> "ModelConnection":
+        from midstream.models.connection import ModelConnection
 
         loop = asyncio.get_running_loop()
         if loop not in self._connections:
             for closed in [each for each in list(self._connections) if each.is_closed()]:
                 self._connections.pop(closed, None)
-            connection = Connection(
+            connection = ModelConnection(
                 self._sdk, self._provider, self._base_url, self._client, self._options
             )
             self._connections[loop] = connection
@@ -135,7 +135,7 @@ class RemoteModel:
 
         return load_sdk(self._provider)
 
-    async def _settle_in(self, connection: "Connection") -> None:
+    async def _settle_in(self, connection: "ModelConnection") -> None:
         """The server has begun to answer."""
         connection.open_spare()
         if self._has_answered:
@@ -149,7 +149,7 @@ class RemoteModel:
             self.context_tokens = await connection.ollama_context(self._model)
 
     async def _reply(
-        self, connection: "Connection", request: Request
+        self, connection: "ModelConnection", request: Request
     ) -> AsyncGenerator[Delta, None]:
         request = replace(request, max_tokens=request.max_tokens or self._max_tokens)
         if self._refusals.hides_a_new_image(request):
@@ -184,7 +184,7 @@ class RemoteModel:
         await response.aclose()
         yield Truncated("other", f"It paused {_MOST_PAUSES} times.")
 
-    async def _ask(self, connection: "Connection", wire: Wire) -> "Response":
+    async def _ask(self, connection: "ModelConnection", wire: Wire) -> "Response":
         url, sdk = str(connection.url).rstrip("/"), self._sdk
         try:
             return await connection.post(wire.path, self._body(wire), self._patience)

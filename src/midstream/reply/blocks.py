@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from midstream.reply.labels import LONGEST_PATH, file_named
-from midstream.reply.pieces import Code, Edit, EditSearch, Language, Piece, Place, Statement
+from midstream.reply.pieces import Code, Edit, EditSearch, Language, Piece, Place, Split, Statement
 from midstream.reply.reader import REST_OF_LINE, SPACES, Reader, Reading
-from midstream.reply.statements import Split, splitter
+from midstream.reply.statements import splitter
 
 RUNS = {"`": re.compile(r"`*"), "~": re.compile(r"~*")}
 WORD = re.compile(r"\w*")

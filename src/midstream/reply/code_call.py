@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any, cast, get_args
 
-from midstream.reply.pieces import BlockOpened, Code, Language, Piece, Place, Statement
+from midstream.reply.pieces import BlockOpened, Code, Language, Piece, Place, Split, Statement
 from midstream.reply.run_code import CodeArguments, is_plainly_python
-from midstream.reply.statements import Split, Splitter, splitter
+from midstream.reply.statements import Splitter, splitter
 
 
 class CodeCall:
@@ -43,7 +43,7 @@ class CodeCall:
         return pieces
 
     def contradiction(self, arguments: dict[str, Any]) -> str | None:
-        """Why the whole, mended arguments cannot go on from what has streamed, if they cannot."""
+        """Why the whole, repaired arguments cannot go on from what has streamed, if they cannot."""
         if not self.opened:
             return None
         if arguments.get("language", "python") != self._language:

@@ -80,3 +80,13 @@ class Edit:
 
 
 Piece = Prose | Thought | BlockOpened | Code | Statement | BlockClosed | EditSearch | Edit
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    source: str
+    """Without the comments around it, its final newline, or the block's common indentation."""
+    line: int
+    """Its first line in the code, from 1."""
+    end: int
+    """The offset in the code just past its last line."""

@@ -8,7 +8,7 @@ from tree_sitter import Node
 from midstream.reply.pieces import Language
 from midstream.reply.script_lexer import ScriptLexer
 from midstream.reply.script_names import FUNCTIONS, TYPES, declaration, declared, needed
-from midstream.reply.syntax import Group, ParsedSplitter, parts, text_of
+from midstream.reply.syntax import NodeGroup, ParsedSplitter, parts, text_of
 
 _HEAD_CHARS = len("instanceof") + 1
 _STARTS = re.compile(
@@ -40,12 +40,12 @@ class ScriptSplitter(ParsedSplitter):
     def __init__(self, language: Language, tools: Collection[str]) -> None:
         super().__init__(language, ScriptLexer())
         self._head = ""
-        self._waiting: Group | None = None
+        self._waiting: NodeGroup | None = None
         """Whole, unless the next token carries it on."""
         self._known = {*_GLOBALS.split(), *tools}
         self._missing: set[str] = set()
         """Names in use that may be functions which the block has yet to declare."""
-        self._held: list[Group] = []
+        self._held: list[NodeGroup] = []
 
     def _grew(self, segment: str) -> None:
         self._head = (self._head + segment).lstrip()[:_HEAD_CHARS]
@@ -69,11 +69,11 @@ class ScriptSplitter(ParsedSplitter):
         elif text_of(last.nodes[-1]) not in _UNFINISHED:
             self._waiting = last
 
-    def _conclude(self, groups: list[Group]) -> None:
+    def _conclude(self, groups: list[NodeGroup]) -> None:
         super()._conclude(self._joined(groups))
         self._release_held()
 
-    def _joined(self, groups: list[Group]) -> list[Group]:
+    def _joined(self, groups: list[NodeGroup]) -> list[NodeGroup]:
         """Leave it to the runtime wherever one group might be more of the one before."""
         joined = groups[:1]
         for group in groups[1:]:
@@ -86,7 +86,7 @@ class ScriptSplitter(ParsedSplitter):
                 joined[-1].last = group.last
         return joined
 
-    def _release(self, group: Group) -> None:
+    def _release(self, group: NodeGroup) -> None:
         self._waiting = None
         for node in group.nodes:
             self._known.update(names := declared(node))
@@ -102,12 +102,12 @@ class ScriptSplitter(ParsedSplitter):
         held, self._held = self._held, []
         count = max((i + 1 for i, group in enumerate(held) if _hoists(group)), default=0)
         if count:
-            held[:count] = [Group([], held[0].first, held[count - 1].last)]
+            held[:count] = [NodeGroup([], held[0].first, held[count - 1].last)]
         for group in held:
             super()._release(group)
 
 
-def _hoists(group: Group) -> bool:
+def _hoists(group: NodeGroup) -> bool:
     return not group.nodes or any(declaration(node).type in _HOISTED for node in group.nodes)
 
 

@@ -4,7 +4,7 @@ import re
 from copy import copy
 from typing import Self
 
-from midstream.reply.syntax import Group, ParsedSplitter
+from midstream.reply.syntax import NodeGroup, ParsedSplitter
 
 _HEREDOC = re.compile(r"""(-?)[ \t]*((?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\`])+)""")
 _CODE = re.compile(
@@ -29,19 +29,19 @@ class ShellSplitter(ParsedSplitter):
     def __init__(self) -> None:
         super().__init__("shell", ShellLexer())
 
-    def _unparsed(self) -> list[Group]:
+    def _unparsed(self) -> list[NodeGroup]:
         """The grammar refuses some good code, after which a failure must still stop the block.
 
         Where the lexer errs, the shell gets an unfinished command, and runs none of it.
         """
-        groups: list[Group] = []
+        groups: list[NodeGroup] = []
         level, goes_on = set(self._level), False
         for index in range(self._next, len(self._lines)):
             code = self._lines[index].strip()
             if groups and (goes_on or code.startswith("{")):
                 groups[-1].last = index
             elif code and not code.startswith("#"):
-                groups.append(Group([], index, index))
+                groups.append(NodeGroup([], index, index))
             goes_on = index not in level
         return groups
 

@@ -2,26 +2,15 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from midstream.reply.lexer import Lexer
-from midstream.reply.pieces import Language
+from midstream.reply.pieces import Language, Split
 
 _SEGMENT = re.compile(r"[^\n]*\n|[^\n]+")
 _WORD = re.compile(r"@|\w*")
 _COMPOUND = {"if", "for", "while", "try", "with", "def", "class", "async"}
 _CLAUSES = ("elif", "else", "except", "finally")
-
-
-@dataclass(frozen=True, slots=True)
-class Split:
-    source: str
-    """Without the comments around it, its final newline, or the block's common indentation."""
-    line: int
-    """Its first line in the code, from 1."""
-    end: int
-    """The offset in the code just past its last line."""
 
 
 class Splitter(Protocol):

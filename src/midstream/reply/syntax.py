@@ -13,8 +13,7 @@ from typing import Protocol, Self
 from tree_sitter import Language as Grammar
 from tree_sitter import Node, Parser
 
-from midstream.reply.pieces import Language
-from midstream.reply.statements import Split
+from midstream.reply.pieces import Language, Split
 
 GRAMMARS = {
     "shell": ("tree_sitter_bash", "language"),
@@ -49,7 +48,7 @@ def text_of(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
 
 
-class Lexer(Protocol):
+class NestingTracker(Protocol):
     @property
     def level(self) -> bool:
         """Whether nothing that it tracks is open."""
@@ -63,7 +62,7 @@ class Lexer(Protocol):
 
 
 @dataclass(slots=True)
-class Group:
+class NodeGroup:
     """Top-level nodes that share lines, and those lines' indices. None, if they do not parse."""
 
     nodes: list[Node]
@@ -74,7 +73,7 @@ class Group:
 class ParsedSplitter:
     """Takes each group of nodes for whole as soon as it parses."""
 
-    def __init__(self, language: Language, lexer: Lexer) -> None:
+    def __init__(self, language: Language, lexer: NestingTracker) -> None:
         self._language, self._lexer = language, lexer
         self._line: list[str] = []
         self._lines: list[str] = []
@@ -120,20 +119,20 @@ class ParsedSplitter:
         for group in self._groups() or ():
             self._take(group)
 
-    def _unparsed(self) -> list[Group]:
+    def _unparsed(self) -> list[NodeGroup]:
         """What is left at the end, if it does not parse."""
         rest = [i for i in range(self._next, len(self._lines)) if self._lines[i].strip()]
-        return [Group([], rest[0], rest[-1])] if rest else []
+        return [NodeGroup([], rest[0], rest[-1])] if rest else []
 
-    def _conclude(self, groups: list[Group]) -> None:
+    def _conclude(self, groups: list[NodeGroup]) -> None:
         for group in groups:
             self._take(group)
 
-    def _take(self, group: Group) -> None:
+    def _take(self, group: NodeGroup) -> None:
         self._next, self._parsed = group.last + 1, 0
         self._release(group)
 
-    def _release(self, group: Group) -> None:
+    def _release(self, group: NodeGroup) -> None:
         source = "".join(self._lines[group.first : group.last + 1])[:-1]
         self._splits.append(Split(source, group.first + 1, self._ends[group.last]))
 
@@ -152,14 +151,14 @@ class ParsedSplitter:
         self._parsed += size
         return True
 
-    def _groups(self) -> list[Group] | None:
+    def _groups(self) -> list[NodeGroup] | None:
         """The statements in the lines that are not yet taken, or `None` if those do not parse."""
         if not grammar(self._language):
             return None
         root = parse(self._language, "".join(self._lines[self._next :]))
         if root.has_error:
             return None
-        groups: list[Group] = []
+        groups: list[NodeGroup] = []
         for node in parts(root):
             row, column = node.end_point
             before = bisect_left(self._level, self._next + node.start_point[0])
@@ -170,5 +169,5 @@ class ParsedSplitter:
                 groups[-1].nodes.append(node)
                 groups[-1].last = last
             else:
-                groups.append(Group([node], first, last))
+                groups.append(NodeGroup([node], first, last))
         return groups

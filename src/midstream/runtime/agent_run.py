@@ -48,10 +48,10 @@ from midstream.tools.context import Context, with_context
 from midstream.tools.exceptions import lineage
 from midstream.tools.executor import CallRecord, ToolExecutor, UntimedTool, current_call
 from midstream.tools.invoke import check
-from midstream.tools.names import identifiers
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import Function, usable
 from midstream.tools.toolset import ToolSet
+from midstream.util.names import identifiers
 
 
 class AgentRun:

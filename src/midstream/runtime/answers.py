@@ -8,8 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from midstream.cancellation import CancelToken
-from midstream.live import shown, summary
-from midstream.plural import counted
+from midstream.live import as_json, shown
 from midstream.runtime.builtins import FINAL_ANSWER
 from midstream.runtime.context import StepContext
 from midstream.runtime.result import TaskStop
@@ -17,8 +16,9 @@ from midstream.runtime.settings import AgentSettings
 from midstream.text import describe
 from midstream.tools.context import Abort, Context, with_context
 from midstream.tools.invoke import Refusal, check
-from midstream.tools.threads import call
 from midstream.tools.tool import Tool
+from midstream.util.plural import counted
+from midstream.util.threads import call
 
 _HOW_TO_RUN = {"fence": "Start code with ```python.", "native": "Make a tool call instead."}
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)\n\s*```", re.DOTALL | re.IGNORECASE)
@@ -93,7 +93,7 @@ class AnswerChecker:
             verdict = await call(with_context(self._agent.check, self._context, answer))
         except Abort:
             raise
-        except Exception as error:  # The model cannot mend a bug in the check.
+        except Exception as error:  # The model cannot fix a bug in the check.
             raise Abort(f"The check failed: {describe(error)}") from error
         if verdict is False or (verdict and isinstance(verdict, str)):
             reason = f" {verdict}" if verdict else ""
@@ -141,14 +141,3 @@ def _json_in(text: str) -> Any:
     """The whole text as JSON, or else its only JSON fence."""
     fences = _FENCED.findall(text)
     return json.loads(fences[0] if len(fences) == 1 else text)
-
-
-def as_json(answer: Any) -> Any:
-    if answer is None or type(answer) in (str, int, float, bool):
-        return answer
-    from pydantic_core import to_jsonable_python
-
-    try:
-        return to_jsonable_python(answer, fallback=summary)
-    except UnicodeError:
-        return to_jsonable_python(answer, fallback=summary, bytes_mode="base64")

@@ -21,8 +21,8 @@ from midstream.reply.pieces import (
 )
 from midstream.runtime.builtins import FINAL_ANSWER, RUN_CODE, dispatched
 from midstream.runtime.context import StepContext
-from midstream.tools.names import identifier
-from midstream.tools.repair import Ready, Refused, mend_call, resolve_name
+from midstream.tools.repair import Ready, Refused, repair_call, resolve_name
+from midstream.util.names import identifier
 
 ReplyParts = Callable[[], tuple[Part, ...]]
 
@@ -152,10 +152,10 @@ class ReplyAssembler:
             yield ReplyItem(piece, cut, call.id)
 
     def _close(self, opened: CallOpened, closed: CallClosed) -> Iterator[ReplyItem]:
-        mended = mend_call(opened.name, closed.arguments, self._context.offered)
-        for repair in mended.repairs:
+        repaired = repair_call(opened.name, closed.arguments, self._context.offered)
+        for repair in repaired.repairs:
             yield ReplyItem(CallRepaired(repair.tool, repair.kind, repair.detail))
-        for index, member in enumerate(mended.members):
+        for index, member in enumerate(repaired.members):
             call = replace(opened, extra=opened.extra | closed.extra)
             if index:  # a provider's ids and signatures belong to the first member
                 call = CallOpened(f"{opened.id[-30:]}_{index}", opened.name)
@@ -166,7 +166,7 @@ class ReplyAssembler:
                 reason = member.message if isinstance(member, Refused) else "It names another tool."
                 yield self._add(_code_part(call, code, None), Contradiction(reason))
             else:
-                several = len(mended.members) > 1
+                several = len(repaired.members) > 1
                 part = self._direct_part(call, member, "" if several else closed.arguments)
                 yield self._add(
                     part, NativeCall(dispatched(member, self._context.offered), several)

@@ -15,7 +15,7 @@ from midstream.events import (
     StatementStarted,
 )
 from midstream.ids import new_id
-from midstream.kernel.protocol import Block, Outcome, Source
+from midstream.kernel.protocol import Block, Source, StatementOutcome
 from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.reply.definitions import redefined
 from midstream.reply.pieces import Language, Statement
@@ -167,7 +167,7 @@ class BlockRun:
         if not self._context.executor.may_ask(RUN_CODE):
             block.expect(source)
 
-    async def _timed(self, work: Awaitable[Outcome]) -> Outcome:
+    async def _timed(self, work: Awaitable[StatementOutcome]) -> StatementOutcome:
         self._running = True
         try:
             with (
@@ -188,7 +188,7 @@ class BlockRun:
         elif self._block and self._running:
             self._block.interrupt()
 
-    def _record(self, source: Source, outcome: Outcome) -> StepStop | None:
+    def _record(self, source: Source, outcome: StatementOutcome) -> StepStop | None:
         stop = self.host.stop
         status: Literal["done", "failed", "interrupted"]
         if stop.ending == "answer" if stop else outcome.status == "done":
@@ -210,7 +210,7 @@ class BlockRun:
         self._failed = status == "failed"
         return stop
 
-    def _explain(self, outcome: Outcome) -> str:
+    def _explain(self, outcome: StatementOutcome) -> str:
         context = self._context
         expired = feedback.timed_out(context.limits.timeout) if self._deadline.expired else ""
         if expired and outcome.status != "died":

@@ -14,7 +14,7 @@ from midstream.runtime.context import current_context
 from midstream.tools.edit import EditError, apply_edit, require_whole
 from midstream.tools.executor import CallRecord
 from midstream.tools.invoke import Checked
-from midstream.tools.repair import Ready, Refused, mend_call, resolve_name
+from midstream.tools.repair import Ready, Refused, repair_call, resolve_name
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet, free_name
 
@@ -166,4 +166,4 @@ def dispatched(member: Ready | Refused, tools: ToolSet) -> Ready | Refused:
         return Refused(tool.name, "unknown-tool", f"Call {tool.name} directly.")
     keys = tools.keywords(tool)  # The model was shown Python's keywords, such as `from_`.
     arguments = {keys.get(word, word): value for word, value in given.items()}
-    return mend_call(tools.alias(tool), arguments, tools).members[0]
+    return repair_call(tools.alias(tool), arguments, tools).members[0]

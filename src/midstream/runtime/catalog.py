@@ -4,13 +4,13 @@ import builtins
 from collections.abc import Collection, Sequence
 
 from midstream.runtime.builtins import FINAL_ANSWER, RUN_CODE, UPDATE_PLAN, Dispatcher
-from midstream.runtime.prompt import template
 from midstream.search.functions import DocSearch, Search, ToolSearch, unlisted_by
 from midstream.search.index import Entry
 from midstream.tools.executor import UntimedTool
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import hidden_by
 from midstream.tools.toolset import ToolSet
+from midstream.util.templates import template
 
 
 class ToolCatalog:

@@ -12,9 +12,9 @@ from midstream.runtime.catalog import ToolCatalog
 from midstream.runtime.context import StepContext
 from midstream.runtime.history import History
 from midstream.runtime.kernels import describe_variables
-from midstream.runtime.prompt import template
-from midstream.runtime.stream import reply_text
+from midstream.runtime.model_use import reply_text
 from midstream.text import CHARS_PER_TOKEN, clip, join
+from midstream.util.templates import template
 
 _ASSUMED_WINDOW = 128_000
 _FULL = 0.8

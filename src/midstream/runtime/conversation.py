@@ -32,9 +32,10 @@ from midstream.runtime.agent_run import AgentRun
 from midstream.runtime.approvals import Approvals, PendingApprovals, continue_task
 from midstream.runtime.bus import EventBus, OnEvent
 from midstream.runtime.feedback import table_event
+from midstream.runtime.model_use import lease_models
 from midstream.runtime.opening import OpenOptions, open_run
 from midstream.runtime.permissions import Permissions
-from midstream.runtime.resources import lease_models, temporary_workspace
+from midstream.runtime.resources import temporary_workspace
 from midstream.runtime.result import Output, Result, TaskStop
 from midstream.runtime.rewinding import copy_workspace, rewind
 from midstream.runtime.settings import AgentSettings

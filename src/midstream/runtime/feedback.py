@@ -7,7 +7,7 @@ from typing import Any
 
 from midstream.errors import MidstreamError
 from midstream.events import Ending, TableShown
-from midstream.kernel.protocol import Outcome
+from midstream.kernel.protocol import StatementOutcome
 from midstream.kernel.worker.tables import preview
 from midstream.live import is_table
 from midstream.messages import Call, CallResult, Message, Part, Reasoning, Text
@@ -98,12 +98,12 @@ def timed_out(seconds: float) -> str:
     return f"TimeoutError: stopped after {seconds:g} seconds, the time limit."
 
 
-def failure(outcome: Outcome, limit: int) -> str:
+def failure(outcome: StatementOutcome, limit: int) -> str:
     shapes = "".join(f"\n{name}: {shape}" for name, shape in outcome.shapes.items())
     return clip(outcome.error.strip(), limit) + clip(shapes and f"\nVariables:{shapes}", limit)
 
 
-def remind(outcome: Outcome, tools: Sequence[str]) -> str:
+def remind(outcome: StatementOutcome, tools: Sequence[str]) -> str:
     """A model that reaches for something that is not there may have forgotten its tools."""
     if 0 < len(tools) <= _CALLS_LISTED and any(kind in outcome.error for kind in _NOT_THERE):
         return f"These functions exist: {', '.join(tools)}."

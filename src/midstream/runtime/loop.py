@@ -11,7 +11,6 @@ from midstream.errors import MidstreamError
 from midstream.events import Notice, Steered, StepEnded, StepStarted
 from midstream.messages import Call, Message
 from midstream.models.protocol import Model, ModelError, ToolsRefused
-from midstream.plural import counted
 from midstream.runtime import feedback
 from midstream.runtime.answers import AnswerChecker
 from midstream.runtime.catalog import ToolCatalog
@@ -26,6 +25,7 @@ from midstream.runtime.task import Task
 from midstream.runtime.user_code import code_step, feedback_on
 from midstream.tools.context import Abort
 from midstream.tools.invoke import Refusal
+from midstream.util.plural import counted
 
 T = TypeVar("T")
 

@@ -22,12 +22,12 @@ from midstream.runtime.bus import EventBus
 from midstream.runtime.checkpoints import Checkpointer
 from midstream.runtime.detached import DetachedCalls
 from midstream.runtime.kernels import KernelFactory, KernelHandle, KernelSpec, new_kernel
+from midstream.runtime.model_use import lease_models
 from midstream.runtime.permissions import Permissions
 from midstream.runtime.resources import (
     SharedResources,
     connect_servers,
     hold_environments,
-    lease_models,
     temporary_workspace,
 )
 from midstream.runtime.resume import ResumeState, restore

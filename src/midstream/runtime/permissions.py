@@ -17,9 +17,9 @@ from midstream.kernel.sandbox.grants import REQUEST_ACCESS, Grant, granted_by
 from midstream.kernel.sandbox.jobs import Job, stop_job
 from midstream.kernel.sandbox.settings import Sandbox, strings
 from midstream.runtime.kernels import KernelHandle
-from midstream.store.home import home
-from midstream.store.private import make_private, storing, write_private
 from midstream.tools.approval import Allow
+from midstream.util.home import home
+from midstream.util.private import make_private, storing, write_private
 
 if TYPE_CHECKING:
     from midstream.kernel.sandbox.network import Network
@@ -257,5 +257,5 @@ def _read_lasting() -> dict[str, list[list[str]]]:
         return {}
     except (OSError, ValueError, TypeError) as error:
         raise MidstreamError(
-            f"{_lasting_file()} cannot be read: {error}. Mend or delete it."
+            f"{_lasting_file()} cannot be read: {error}. Fix or delete it."
         ) from None

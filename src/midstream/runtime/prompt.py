@@ -1,14 +1,13 @@
 """Builds the system prompt from the text files in `prompts/`."""
 
 from collections.abc import Sequence
-from functools import cache
-from importlib.resources import files
 
 from midstream.kernel.languages import runs_javascript
 from midstream.runtime.context import StepContext
 from midstream.search.functions import DocSearch, ToolSearch
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
+from midstream.util.templates import template
 
 _FENCE_ENDINGS = {
     False: "A reply that runs nothing is your answer. final_answer(value) in Python gives one too.",
@@ -18,11 +17,6 @@ _ENDINGS = {
     False: "When you know the answer, reply with it and call no tool.",
     True: "When you know the answer, give it to final_answer.",
 }
-
-
-@cache
-def template(name: str) -> str:
-    return (files("midstream") / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
 
 
 def system_prompt(

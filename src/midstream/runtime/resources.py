@@ -3,15 +3,13 @@
 import asyncio
 import shutil
 import tempfile
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from midstream.events import Notice
-from midstream.models.protocol import Model
 from midstream.runtime.builtins import EDIT_FILE, FINAL_ANSWER, RUN_CODE
 from midstream.runtime.bus import EventBus
 from midstream.runtime.checkpoints import Checkpointer
@@ -26,10 +24,7 @@ from midstream.search.skills import Skills
 from midstream.tools.approval import Approve
 from midstream.tools.executor import CallHook
 from midstream.tools.mcp import ServerTools, connect
-from midstream.tools.threads import is_lasting
 from midstream.tools.toolbox import Function
-
-_leases: Counter[tuple[int, asyncio.AbstractEventLoop]] = Counter()
 
 
 @dataclass(kw_only=True)
@@ -66,28 +61,6 @@ def temporary_workspace(stack: AsyncExitStack) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="midstream-workspace-")).resolve()
     stack.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
     return folder
-
-
-@asynccontextmanager
-async def lease_models(agent: AgentSettings, model: Model) -> AsyncIterator[None]:
-    """Close each model's connections once no conversation on this event loop needs them.
-
-    Sync runs share a loop, so a hosted model keeps its connections from one to the next.
-    """
-    loop = asyncio.get_running_loop()
-    models = {
-        (id(each), loop): each for each in (model, *(a.model for a in walk_agents(agent))) if each
-    }
-    _leases.update(models.keys())
-    try:
-        yield
-    finally:
-        _leases.subtract(models.keys())
-        for key in [key for key in models if not _leases[key]]:
-            del _leases[key]
-            stays_open = is_lasting(loop) and getattr(models[key], "hosted", False)
-            if not stays_open and (close := getattr(models[key], "aclose", None)):
-                await close()
 
 
 def hold_environments(

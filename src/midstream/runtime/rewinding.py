@@ -12,7 +12,6 @@ from midstream.errors import MidstreamError
 from midstream.events import CallEnded, CallStarted, Rewound, TaskStarted
 from midstream.kernel.client import PythonKernel
 from midstream.messages import Message
-from midstream.plural import counted
 from midstream.runtime.agent_run import AgentRun
 from midstream.runtime.builtins import EDIT_FILE
 from midstream.runtime.feedback import signature
@@ -21,6 +20,7 @@ from midstream.store import undo
 from midstream.store.log import Journal, Log
 from midstream.text import clip, join
 from midstream.tools.executor import NOT_MADE
+from midstream.util.plural import counted
 
 _FICLONE = 0x40049409
 

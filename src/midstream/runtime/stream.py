@@ -18,9 +18,7 @@ from midstream.models.protocol import (
     Thinking,
     Truncated,
 )
-from midstream.runtime.retry import Retries
-from midstream.runtime.usage import Observed, UsageEstimator
-from midstream.text import CHARS_PER_TOKEN
+from midstream.runtime.usage import StreamSize, UsageEstimator
 
 _LINGER_SECONDS = 0.1
 _DELTAS_BETWEEN_TURNS = 16
@@ -53,7 +51,7 @@ class ReplyStream:
         self.error: ModelError | None = None
         self._model, self._request, self._max_chars = model, request, max_chars
         self._on_delta, self._emit = on_delta, emit
-        self._seen = Observed()
+        self._seen = StreamSize()
         self._deltas = self._last_char = 0
         self._lingering = False
         self._timer: asyncio.TimerHandle
@@ -186,33 +184,6 @@ class ReplyStream:
             except Exception as error:  # In a callback, it would reach only the loop's handler.
                 self._fault = error
                 self.close()
-
-
-async def reply_text(
-    model: Model, request: Request, max_chars: int, spend: Callable[[Usage], None] | None = None
-) -> str:
-    """One whole reply, less its reasoning. Raises `ModelError`."""
-    texts: list[str] = []
-
-    def keep(delta: Delta) -> None:
-        if isinstance(delta, str | Text):
-            texts.append(delta if isinstance(delta, str) else delta.text)
-
-    retries = Retries(model, lambda _: None)
-    read = sum(len(each.text) for each in request.messages) // CHARS_PER_TOKEN
-    while True:
-        await retries.wait()
-        texts.clear()
-        stream = ReplyStream(model, request, max_chars, keep, lambda _: None)
-        try:
-            await stream.read()
-        finally:
-            if spend:
-                spend(stream.usage(UsageEstimator(), read))
-        if not stream.error:
-            return "".join(texts).rpartition("</think>")[2]
-        if stream.error.kind == "overflow" or not retries.allow(stream.error):
-            raise stream.error
 
 
 def _joined(first: Delta, second: Delta) -> Delta | None:

@@ -8,8 +8,8 @@ from midstream.environment import Outcome
 from midstream.errors import MidstreamError
 from midstream.events import Status, TaskEnded
 from midstream.limits import Limits
+from midstream.live import as_json
 from midstream.messages import Image
-from midstream.runtime.answers import as_json
 from midstream.runtime.budget import Budget
 from midstream.runtime.result import TaskStop
 from midstream.runtime.step import Step

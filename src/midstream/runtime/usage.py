@@ -12,7 +12,7 @@ _USUAL_LATENCY_SECONDS = 2
 
 
 @dataclass(slots=True)
-class Observed:
+class StreamSize:
     """What a stream showed of its size."""
 
     chars: int = 0
@@ -32,7 +32,7 @@ class UsageEstimator:
         self.has_exact_count = False
         self._hidden_tokens, self._cached_share = 0, 0.0
 
-    def usage(self, model: Model, seen: Observed, input_tokens: int) -> Usage:
+    def usage(self, model: Model, seen: StreamSize, input_tokens: int) -> Usage:
         usage, shown = seen.reported, -(-seen.chars // CHARS_PER_TOKEN)
         if usage and not usage.estimated:
             self.has_exact_count = True
@@ -51,6 +51,6 @@ class UsageEstimator:
             return replace(usage, cost=price(usage))
         return usage
 
-    def _hidden(self, seen: Observed) -> int:
+    def _hidden(self, seen: StreamSize) -> int:
         by_time = (seen.silent_seconds - _USUAL_LATENCY_SECONDS) * _HIDDEN_TOKENS_PER_SECOND
         return int(max(self._hidden_tokens, seen.sealed_chars / _SEALED_CHARS_PER_TOKEN, by_time))

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from midstream.errors import MidstreamError, missing_extra
-from midstream.store.home import home
-from midstream.store.private import make_private, storing
+from midstream.util.home import home
+from midstream.util.private import make_private, storing
 
 if TYPE_CHECKING:
     from numpy import float32

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from midstream.errors import MidstreamError
 from midstream.search.index import Entry
-from midstream.store.files import FileError, explained
-from midstream.store.folder import Folder
+from midstream.util.files import FileError, explained
+from midstream.util.folder import Folder
 
 SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
 MAX_FILES = 20_000

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from midstream.errors import MidstreamError
 from midstream.search.skills import MAX_FILE_BYTES, Skill, parse_skill
-from midstream.store.files import explained, read_file
-from midstream.tools.names import identifier
+from midstream.util.files import explained, read_file
+from midstream.util.names import identifier
 
 MAX_POLICIES = 100
 

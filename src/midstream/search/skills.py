@@ -13,8 +13,8 @@ from typing import Any
 
 from midstream.errors import MidstreamError
 from midstream.search.index import Entry, Index, words
-from midstream.store.files import FileError, explained, write_in
-from midstream.store.folder import Folder
+from midstream.util.files import FileError, explained, write_in
+from midstream.util.folder import Folder
 
 MAX_SKILLS = 10_000
 MAX_FILE_BYTES = 256 * 2**10

@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from midstream.store import git
-from midstream.store.files import opened_folder
-from midstream.store.scan import CACHES, Entry, Tree, is_skipped, same, sees
+from midstream.store.scan import CACHES, FileEntry, Tree, is_skipped, same, sees
+from midstream.util.files import opened_folder
 
 _MOST_CHECKED = 200_000
 
-Changes = dict[str, tuple[Entry | None, Entry | None]]
+Changes = dict[str, tuple[FileEntry | None, FileEntry | None]]
 """Each changed path's entry before and after."""
 
 
@@ -76,7 +76,7 @@ def _change_times(workspace: Path, path: str) -> Iterator[int]:
                     yield os.stat(each, dir_fd=folder, follow_symlinks=False).st_ctime_ns
 
 
-def _identity(entry: Entry) -> tuple[str, int, int, int]:
+def _identity(entry: FileEntry) -> tuple[str, int, int, int]:
     return entry.kind, entry.inode, entry.size, entry.modified
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from midstream.store.files import FileError, opened_folder, read_in
+from midstream.util.files import FileError, opened_folder, read_in
 
 MOST_REFS = 10_000
 _LARGEST_PACKED_REFS = 50_000_000

@@ -22,10 +22,10 @@ from typing import Any, NamedTuple
 
 from midstream.errors import MidstreamError, require_workspace
 from midstream.store.changes import Changes, changes_between, unscanned_folders
-from midstream.store.home import home
-from midstream.store.private import is_locked, locked, make_private, storing, write_private
-from midstream.store.scan import Entry, Scan, Tree
+from midstream.store.scan import FileEntry, Scan, Tree
 from midstream.store.trash import TRASH_DAYS, Trash
+from midstream.util.home import home
+from midstream.util.private import is_locked, locked, make_private, storing, write_private
 
 FORMAT = 2
 MOST_TASKS = 20
@@ -34,7 +34,7 @@ KEPT_DAYS = 30
 HEARTBEAT = 0.2
 _MOST_DROPPED = 1000
 
-SINCE_THE_KILL = Entry("link", "")
+SINCE_THE_KILL = FileEntry("link", "")
 """Stands for a path's unknown state when its task was killed. Nothing on disk equals it."""
 
 
@@ -56,7 +56,7 @@ class Record(NamedTuple):
     """When it ran, in nanoseconds."""
 
 
-class History:
+class UndoHistory:
     """The stored scans, file copies and task records of one workspace. Use it inside `held`."""
 
     def __init__(self, workspace: Path) -> None:
@@ -153,7 +153,7 @@ class History:
         task.unlink()
         self._untidy = True
 
-    def content(self, entry: Entry) -> bytes | None:
+    def content(self, entry: FileEntry) -> bytes | None:
         """A kept file, unless it is lost or damaged."""
         with suppress(FileNotFoundError):
             data = (self._objects / str(entry.content)).read_bytes()
@@ -161,7 +161,7 @@ class History:
                 return data
         return None
 
-    def _changed_at(self, path: str, entry: Entry) -> int:
+    def _changed_at(self, path: str, entry: FileEntry) -> int:
         if entry.kind != "folder":
             return entry.changed
         return os.lstat(self.workspace / path).st_ctime_ns
@@ -207,7 +207,7 @@ def _folder_for(workspace: Path) -> Path:
     return home() / "undo" / hashlib.sha256(bytes(workspace)).hexdigest()[:32]
 
 
-def _copies(record: Record) -> list[Entry]:
+def _copies(record: Record) -> list[FileEntry]:
     return [old for old, _ in record.changes.values() if old and old.content]
 
 
@@ -231,13 +231,15 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _load_tree(path: Path) -> Tree:
-    return {name: Entry(*entry) for name, entry in _load(path)["paths"].items()}
+    return {name: FileEntry(*entry) for name, entry in _load(path)["paths"].items()}
 
 
 def _load_record(path: Path) -> Record:
     """Format 1 has only the paths."""
     stored = _load(path)
     pairs, task = stored["paths"].items(), stored.get("task")
-    changes = {name: (old and Entry(*old), new and Entry(*new)) for name, (old, new) in pairs}
+    changes = {
+        name: (old and FileEntry(*old), new and FileEntry(*new)) for name, (old, new) in pairs
+    }
     period = tuple(stored.get("period", (0, 0)))
     return Record(changes, task and TaskRef(*task), stored.get("unscanned", {}), period)

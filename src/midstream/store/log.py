@@ -14,11 +14,11 @@ from midstream.events import Event, Status
 from midstream.messages import Usage
 from midstream.store import ids, sqlite
 from midstream.store.database import Database, Lock
-from midstream.store.home import home
 from midstream.store.journal import Journal
 from midstream.store.scrub import Scrubber
 from midstream.store.variables import SavedVariables
 from midstream.store.writer import Write
+from midstream.util.home import home
 
 __all__ = ["Journal", "Log", "SavedVariables", "Summary"]
 

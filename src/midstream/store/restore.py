@@ -11,10 +11,10 @@ from pathlib import Path
 from midstream.errors import MidstreamError
 from midstream.store import git
 from midstream.store.changes import Changes, moves_in
-from midstream.store.files import FileError, opened_folder, write_in
-from midstream.store.history import History
-from midstream.store.scan import Entry, Tree, same, sees
+from midstream.store.history import UndoHistory
+from midstream.store.scan import FileEntry, Tree, same, sees
 from midstream.store.trash import Trash
+from midstream.util.files import FileError, opened_folder, write_in
 
 _IN_THE_WAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ELOOP, errno.ENOTDIR, errno.EISDIR)
 
@@ -53,7 +53,7 @@ class Reversal:
     from `source` when an undo is being redone.
     """
 
-    def __init__(self, history: History, now: Tree, trash: Trash, source: Trash | None) -> None:
+    def __init__(self, history: UndoHistory, now: Tree, trash: Trash, source: Trash | None) -> None:
         self._history, self._now, self._trash, self._source = history, now, trash, source
         self._report = Report()
 
@@ -161,25 +161,25 @@ class Reversal:
                 raise _stopped(ref, error) from error
             (report.restored if ref in contents else report.removed).append(ref)
 
-    def _git_content(self, repository: git.Repository, entry: Entry) -> bytes | None:
+    def _git_content(self, repository: git.Repository, entry: FileEntry) -> bytes | None:
         if entry.kind != "ref":
             return self._history.content(entry)
         value = entry.content or ""
         return os.fsencode(value + "\n") if repository.has_target(value) else None
 
-    def _has_copy(self, path: str, entry: Entry) -> bool:
+    def _has_copy(self, path: str, entry: FileEntry) -> bool:
         if entry.kind != "file":
             return entry.content is not None
         if self._source:
             return self._source.holds(path)
         return self._history.content(entry) is not None
 
-    def _remove(self, path: str, entry: Entry) -> None:
+    def _remove(self, path: str, entry: FileEntry) -> None:
         with self._parent(path) as (folder, name):
             self._trash.keep(folder, name, path)
             (os.rmdir if entry.kind == "folder" else os.unlink)(name, dir_fd=folder)
 
-    def _restore(self, path: str, entry: Entry) -> None:
+    def _restore(self, path: str, entry: FileEntry) -> None:
         with self._parent(path, create=True) as (folder, name):
             if entry.kind == "folder":
                 with suppress(FileExistsError):
@@ -195,7 +195,7 @@ class Reversal:
                 elif (data := self._history.content(entry)) is not None:
                     write_in(folder, name, data, entry.mode)
 
-    def _rename(self, source: str, path: str, entry: Entry | None = None) -> None:
+    def _rename(self, source: str, path: str, entry: FileEntry | None = None) -> None:
         with self._parent(source) as (a, old), self._parent(path, create=True) as (b, new):
             with suppress(FileNotFoundError):
                 os.stat(new, dir_fd=b, follow_symlinks=False)

@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 
 from midstream.errors import MidstreamError
 from midstream.store import git
-from midstream.store.files import FileError, opened_folder, read_in
-from midstream.store.home import home
-from midstream.store.private import write_private
+from midstream.util.files import FileError, opened_folder, read_in
+from midstream.util.home import home
+from midstream.util.private import write_private
 
 LARGEST_FILE = 10_000_000
 MOST_BYTES = 200_000_000
@@ -36,7 +36,7 @@ _SKIPPED = {
 _SKIP_MARKERS = {"pyvenv.cfg", "CACHEDIR.TAG"}
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     """The state of one path. A `ref` is a git ref, whether or not it has a file of its own."""
 
     kind: Literal["file", "link", "folder", "ref"]
@@ -57,11 +57,11 @@ class Entry(NamedTuple):
         return self.kind == "folder" and self.content is None
 
 
-Tree = dict[str, Entry]
+Tree = dict[str, FileEntry]
 """By path. The workspace itself is ""."""
 
 
-def same(one: Entry | None, other: Entry | None) -> bool:
+def same(one: FileEntry | None, other: FileEntry | None) -> bool:
     if not (one and other) or one.kind != other.kind:
         return one is other
     if one.kind == "folder":
@@ -93,7 +93,7 @@ class Scan:
     """
 
     def __init__(self, workspace: Path, objects: Path, earlier: Tree) -> None:
-        self.tree: Tree = {"": Entry("folder", None)}
+        self.tree: Tree = {"": FileEntry("folder", None)}
         self.overflowed = False
         self._workspace, self._objects, self._earlier = workspace, objects, earlier
         self._repositories: list[str] = []
@@ -129,7 +129,7 @@ class Scan:
         if not listing:
             return
         folder, names = listing
-        self.tree[path] = Entry("folder", "", self.tree[path].mode)
+        self.tree[path] = FileEntry("folder", "", self.tree[path].mode)
         for name in names:
             inner = f"{path}/{name}" if path else name
             if entry := self._entry(folder, name, inner):
@@ -140,7 +140,9 @@ class Scan:
     def _add_repository(self, path: str) -> None:
         if not (refs := git.Repository(self._workspace, path).refs()):
             return
-        self.tree.update((f"{path}/{name}", Entry("ref", value)) for name, value in refs.items())
+        self.tree.update(
+            (f"{path}/{name}", FileEntry("ref", value)) for name, value in refs.items()
+        )
         self._bytes = 0  # The index is kept even when the files have used up their bound.
         with suppress(OSError), opened_folder(self._workspace, path.split("/")) as folder:
             index = self._entry(folder, "index", f"{path}/index")
@@ -150,33 +152,35 @@ class Scan:
                     index = index._replace(staged=git.staged_digest(data))
                 self.tree[f"{path}/index"] = index
 
-    def _entry(self, folder: int, name: str, path: str) -> Entry | None:
+    def _entry(self, folder: int, name: str, path: str) -> FileEntry | None:
         try:
             status = os.stat(name, dir_fd=folder, follow_symlinks=False)
             if stat.S_ISLNK(status.st_mode):
-                return Entry("link", os.readlink(name, dir_fd=folder), changed=status.st_ctime_ns)
+                return FileEntry(
+                    "link", os.readlink(name, dir_fd=folder), changed=status.st_ctime_ns
+                )
         except FileNotFoundError:
             return None
         except OSError:
-            return Entry("file", None)
+            return FileEntry("file", None)
         mode, changed = status.st_mode & 0o777, status.st_ctime_ns
         if (skipped := name.casefold() in _SKIPPED) or stat.S_ISDIR(status.st_mode):
             if not skipped:
                 self._folders.append(path)
-            return Entry("folder", None, mode, 0, status.st_mtime_ns, inode=status.st_ino)
+            return FileEntry("folder", None, mode, 0, status.st_mtime_ns, inode=status.st_ino)
         facts = mode, status.st_size, status.st_mtime_ns, changed, status.st_ino
         if status.st_size > LARGEST_FILE or not stat.S_ISREG(status.st_mode):
-            return Entry("file", None, *facts)
+            return FileEntry("file", None, *facts)
         if self._bytes + status.st_size > MOST_BYTES:
             self.overflowed = True
-            return Entry("file", None, *facts)
+            return FileEntry("file", None, *facts)
         self._bytes += status.st_size
         earlier = self._earlier.get(path)
         if earlier and earlier.content and earlier.settled and earlier[2:7] == facts:
             return earlier
         # Some file systems keep whole seconds only.
         tick = 50_000_000 if changed % 1_000_000_000 else 2_000_000_000
-        return Entry("file", self._keep(folder, name), *facts, changed + tick < self._began)
+        return FileEntry("file", self._keep(folder, name), *facts, changed + tick < self._began)
 
     def _keep(self, folder: int, name: str) -> str | None:
         data = None

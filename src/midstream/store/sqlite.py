@@ -12,9 +12,9 @@ from typing import Any, Literal
 from midstream.errors import MidstreamError
 from midstream.store.ids import file_name
 from midstream.store.migrations import is_current, migrate
-from midstream.store.private import is_locked, locked, make_private, storing, try_lock
 from midstream.store.variables import VariableFiles
 from midstream.store.writer import Write, WriteQueue
+from midstream.util.private import is_locked, locked, make_private, storing, try_lock
 
 _MOST_INLINE_CHARS = 200_000
 _COMMITS_BETWEEN_CHECKPOINTS = 300  # Counted for each conversation, and about three pages each.

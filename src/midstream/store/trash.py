@@ -6,7 +6,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from midstream.store.private import make_private
+from midstream.util.private import make_private
 
 TRASH_DAYS = 30
 

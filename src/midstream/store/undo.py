@@ -13,10 +13,10 @@ from typing import Literal
 from midstream.errors import MidstreamError
 from midstream.store import git, scan
 from midstream.store.changes import Changes, changed_within, changes_between, moves_in
-from midstream.store.history import HEARTBEAT, History, Record, TaskRef
-from midstream.store.private import try_lock
+from midstream.store.history import HEARTBEAT, Record, TaskRef, UndoHistory
 from midstream.store.restore import Report, Reversal
 from midstream.store.scan import Tree
+from midstream.util.private import try_lock
 
 __all__ = ["Report", "Snapshot", "TaskRef", "originals", "redo", "rewind", "undo"]
 
@@ -26,7 +26,7 @@ _MOST_NAMED = 5
 class Snapshot:
     """The workspace before a task. `finish` compares it with the workspace afterwards."""
 
-    def __init__(self, history: History, task: TaskRef | None) -> None:
+    def __init__(self, history: UndoHistory, task: TaskRef | None) -> None:
         self.files: list[str] = []
         """The files that the task created or changed, once it has finished."""
         self._history = history
@@ -40,7 +40,7 @@ class Snapshot:
     @classmethod
     def take(cls, workspace: Path, task: TaskRef | None = None) -> "Snapshot":
         """`task` lets `rewind` find it."""
-        history = History(workspace)
+        history = UndoHistory(workspace)
         with history.held():
             return cls(history, task)
 
@@ -151,7 +151,7 @@ def rewind(workspace: Path, since: TaskRef) -> Report:
 
 def originals(workspace: Path, conversation: str) -> dict[str, bytes | Literal["not kept"] | None]:
     """Each file that a conversation's finished tasks changed, as it was before. `None` if new."""
-    history = History(workspace)
+    history = UndoHistory(workspace)
     with history.held():
         first = {
             path: old if old and old.kind == "file" else None
@@ -167,8 +167,8 @@ def originals(workspace: Path, conversation: str) -> dict[str, bytes | Literal["
 
 
 @contextmanager
-def _idle_history(workspace: Path) -> Iterator[tuple[History, Tree]]:
-    history = History(workspace)
+def _idle_history(workspace: Path) -> Iterator[tuple[UndoHistory, Tree]]:
+    history = UndoHistory(workspace)
     with history.held():
         now = history.scan().tree
         if history.settle_killed(now):
@@ -176,7 +176,7 @@ def _idle_history(workspace: Path) -> Iterator[tuple[History, Tree]]:
         yield history, now
 
 
-def _take_back(history: History, path: Path, record: Record, now: Tree) -> tuple[Report, Tree]:
+def _take_back(history: UndoHistory, path: Path, record: Record, now: Tree) -> tuple[Report, Tree]:
     """Returns what was done, and the workspace's new state."""
     start, end = record.period
     # A later change hides an earlier one's time. A task is passed over only if it surely did

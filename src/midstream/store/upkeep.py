@@ -10,9 +10,9 @@ from pathlib import Path
 from midstream.errors import ConversationBusy, MidstreamError
 from midstream.store import ids
 from midstream.store.log import COLUMNS, Log, location
-from midstream.store.private import storing, try_lock
 from midstream.store.variables import VariableFiles
 from midstream.store.writer import Write
+from midstream.util.private import storing, try_lock
 
 _ROOM_TO_WORK = 64 * 2**20
 _OLD = "SELECT id FROM conversations WHERE updated < ?"

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from midstream.errors import MidstreamError
 from midstream.store.ids import file_name
-from midstream.store.private import make_private, storing, write_private
+from midstream.util.private import make_private, storing, write_private
 
 Opener = Callable[[], BinaryIO]
 

@@ -13,11 +13,11 @@ from midstream.tools.approval import Approve
 from midstream.tools.context import Abort
 from midstream.tools.decode import truncated
 from midstream.tools.executor import CallRecord, Deferred, Denied, ToolExecutor, scrubbed
-from midstream.tools.repair import Ready, Refused, mend_call
-from midstream.tools.threads import wait_for
+from midstream.tools.repair import Ready, Refused, repair_call
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
 from midstream.tools.wire import SentCall, read_reply
+from midstream.util.threads import wait_for
 
 _MAX_OVERLAP = 16
 
@@ -92,7 +92,7 @@ def _members(call: SentCall, tools: ToolSet) -> tuple[Ready | Refused, ...]:
     if call.unfinished:
         refusal = truncated()
         return (Refused(call.name, refusal.cause, refusal.message),)
-    return mend_call(call.name, call.arguments, tools).members
+    return repair_call(call.name, call.arguments, tools).members
 
 
 async def _run(job: _Job, executor: ToolExecutor) -> None:

@@ -13,8 +13,8 @@ from midstream.events import ApprovalRequested
 from midstream.text import describe
 from midstream.tools.context import Context, wants_context
 from midstream.tools.introspection import signature_of
-from midstream.tools.threads import call
 from midstream.tools.tool import Tool
+from midstream.util.threads import call
 
 
 class Later(Enum):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from midstream.tools.names import identifiers
 from midstream.tools.schema import PYTHON_TYPE, Schema, properties, required, top_shape
+from midstream.util.names import identifiers
 
 _ONE = ("items", "additionalItems", "additionalProperties", "not", "contains", "if", "then", "else")
 _MANY = ("items", "prefixItems", "allOf", "anyOf", "oneOf")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from midstream.events import FileEdited
 from midstream.reply.edits import EditError, check, edited, lines_of
-from midstream.store.files import FileError, locate, read_file, write_file
+from midstream.util.files import FileError, locate, read_file, write_file
 
 __all__ = ["EditError", "apply_edit", "check_search", "require_whole"]
 

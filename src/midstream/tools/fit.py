@@ -1,4 +1,4 @@
-"""Mends decoded arguments, led by the schema, wherever they can mean only one thing."""
+"""Repairs decoded arguments, led by the schema, wherever they can mean only one thing."""
 
 import re
 from contextlib import suppress
@@ -6,7 +6,6 @@ from typing import Any
 
 from midstream.tools.decode import MAX_DEPTH, canonical, decode, loads, too_deep
 from midstream.tools.invoke import Refusal
-from midstream.tools.names import fold
 from midstream.tools.schema import (
     Schema,
     item_schemas,
@@ -17,6 +16,7 @@ from midstream.tools.schema import (
     top_shape,
 )
 from midstream.tools.tool import Tool
+from midstream.util.names import fold
 
 Notes = list[tuple[str, str]]
 """Repairs: the kind and a detail of each."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from midstream.errors import MidstreamError
 from midstream.tools.context import Context
-from midstream.tools.threads import call
+from midstream.util.threads import call
 
 
 class Adapted(NamedTuple):

@@ -12,14 +12,13 @@ from typing import Any
 
 from midstream.live import only_decimals, summary
 from midstream.tools.context import Context, Progress
-from midstream.tools.names import identifier
-from midstream.tools.results import ResultError, ToolResult, encode
 from midstream.tools.schema import properties, top_shape
 from midstream.tools.stubs import signature
-from midstream.tools.threads import call, on_thread
 from midstream.tools.tool import Tool
+from midstream.util.names import identifier
+from midstream.util.threads import call, on_thread
 
-__all__ = ["Checked", "Refusal", "ResultError", "ToolResult", "check", "progress_sink", "run_tool"]
+__all__ = ["Checked", "Refusal", "check", "progress_sink", "run_tool"]
 
 progress_sink: ContextVar[Progress | None] = ContextVar("progress_sink", default=None)
 """Where the running tool reports its progress, total and message."""
@@ -131,15 +130,6 @@ async def run_tool(
         raise RuntimeError(f"{tool.name} tried to exit, with {error.code!r}.") from error
     finally:
         progress_sink.reset(token)
-
-
-async def invoke(
-    checked: Checked, *, progress: Progress | None = None, max_bytes: int
-) -> ToolResult:
-    """Run a call with no approval, events or hooks. Raises its exception, or `ResultError`."""
-    context = Context(None)
-    context._report = progress
-    return encode(checked.tool.name, await run_tool(checked, context), max_bytes)
 
 
 def _with_numbers(shown: Any, written: Any) -> Any:

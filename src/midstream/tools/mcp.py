@@ -13,8 +13,8 @@ from midstream.tools.approval import matches
 from midstream.tools.mcp_config import read_mcp_config
 from midstream.tools.mcp_results import McpToolError, value_schema
 from midstream.tools.mcp_server import McpServer
-from midstream.tools.names import identifier
 from midstream.tools.tool import Tool
+from midstream.util.names import identifier
 
 if TYPE_CHECKING:
     from mcp import types

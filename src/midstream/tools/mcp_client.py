@@ -18,14 +18,14 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from midstream.guard.programs import guarded_environment
-from midstream.store.home import home
-from midstream.store.private import make_private
 from midstream.tools.invoke import progress_sink
 from midstream.tools.mcp_listing import list_tools, tidy_listing
 from midstream.tools.mcp_results import McpToolError, read_result
 from midstream.tools.mcp_server import McpServer
 from midstream.tools.results import Illustrated
-from midstream.tools.threads import on_thread
+from midstream.util.home import home
+from midstream.util.private import make_private
+from midstream.util.threads import on_thread
 
 _SIGN_IN_SECONDS = 300
 _SLOW_SECONDS = 15

@@ -14,7 +14,7 @@ from typing import Any
 from midstream.errors import MidstreamError
 from midstream.guard.imports import is_untrusted
 from midstream.tools.mcp_server import McpServer
-from midstream.tools.names import fold
+from midstream.util.names import fold
 
 _MAX_BYTES = 2**20  # JSON5 is read slowly.
 _VARIABLE = re.compile(r"\$\{(?P<name>[^{}]+?)(?::-(?P<default>[^{}]*))?\}")

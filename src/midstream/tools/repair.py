@@ -1,4 +1,4 @@
-"""Mends a native call where it has one meaning, and refuses it otherwise."""
+"""Repairs a native call where it has one meaning, and refuses it otherwise."""
 
 import re
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from midstream.tools.decode import MAX_DEPTH, canonical, decode, malformed, too_
 from midstream.tools.dialects import aliased_keys
 from midstream.tools.fit import Notes, fit
 from midstream.tools.invoke import Refusal, check
-from midstream.tools.names import fold
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
+from midstream.util.names import fold
 
 MAX_MEMBERS = 256
 
@@ -48,21 +48,21 @@ class Repair:
 
 
 @dataclass(frozen=True, slots=True)
-class Mended:
+class RepairedCall:
     members: tuple[Ready | Refused, ...]
     """At least one, in the order asked. A wrapper or run-together objects give several."""
     repairs: tuple[Repair, ...] = ()
 
 
-def mend_call(name: str, arguments: str | dict[str, Any], tools: ToolSet) -> Mended:
+def repair_call(name: str, arguments: str | dict[str, Any], tools: ToolSet) -> RepairedCall:
     """What a call, as the model sent it, stands for.
 
     Empty text counts as no arguments, so hold back a call that the reply's end cut off.
     """
     is_wrapper = fold(_bare(name)) in ("multitooluseparallel", "parallel")
     if is_wrapper and not _candidates(name, tools):
-        return _mend_wrapper(name, arguments, tools)
-    return _mend_plain(name, arguments, tools)
+        return _repair_wrapper(name, arguments, tools)
+    return _repair_plain(name, arguments, tools)
 
 
 def resolve_name(name: str, tools: ToolSet) -> Tool | None:
@@ -83,10 +83,10 @@ def _candidates(name: str, tools: ToolSet) -> list[Tool]:
     return list(dict.fromkeys(whole + bare))
 
 
-def _mend_plain(name: str, arguments: Any, tools: ToolSet) -> Mended:
+def _repair_plain(name: str, arguments: Any, tools: ToolSet) -> RepairedCall:
     found = _candidates(name, tools)
     if len(found) != 1:
-        return Mended((_unresolved(name, found, tools),))
+        return RepairedCall((_unresolved(name, found, tools),))
     tool, alias = found[0], tools.alias(found[0])
     notes: Notes = []
     if name not in (alias, tool.name):
@@ -96,9 +96,9 @@ def _mend_plain(name: str, arguments: Any, tools: ToolSet) -> Mended:
         for given in _objects(arguments, notes):
             members.append(_member(tool, alias, given, notes))
     except Refusal as refusal:
-        return Mended((Refused(alias, refusal.cause, refusal.message),))
+        return RepairedCall((Refused(alias, refusal.cause, refusal.message),))
     ran = any(isinstance(member, Ready) for member in members)
-    return Mended(tuple(members), _repairs(alias, notes) if ran else ())
+    return RepairedCall(tuple(members), _repairs(alias, notes) if ran else ())
 
 
 def _member(tool: Tool, alias: str, given: dict[str, Any], notes: Notes) -> Ready | Refused:
@@ -169,20 +169,20 @@ def _few(calls: list[Any]) -> list[Any]:
     return calls
 
 
-def _mend_wrapper(name: str, arguments: Any, tools: ToolSet) -> Mended:
+def _repair_wrapper(name: str, arguments: Any, tools: ToolSet) -> RepairedCall:
     """OpenAI's models sometimes show the pseudo-tool that they make parallel calls with."""
     notes: Notes = []
     try:
         uses = _uses(arguments, notes)
     except Refusal as refusal:
-        return Mended((Refused(name[:100], refusal.cause, refusal.message),))
+        return RepairedCall((Refused(name[:100], refusal.cause, refusal.message),))
     notes.append(("parallel-wrapper", f"unwrapped {len(uses)} call(s)"))
-    mended = [_mend_use(use, tools) for use in uses]
-    members = tuple(member for each in mended for member in each.members)
+    repaired = [_repair_use(use, tools) for use in uses]
+    members = tuple(member for each in repaired for member in each.members)
     if len(members) > MAX_MEMBERS:
-        return Mended((Refused(name[:100], "too-large", _TOO_MANY),))
-    repairs = [repair for each in mended for repair in each.repairs]
-    return Mended(members, (*_repairs(name[:100], notes), *repairs))
+        return RepairedCall((Refused(name[:100], "too-large", _TOO_MANY),))
+    repairs = [repair for each in repaired for repair in each.repairs]
+    return RepairedCall(members, (*_repairs(name[:100], notes), *repairs))
 
 
 def _uses(arguments: Any, notes: Notes) -> list[Any]:
@@ -201,7 +201,7 @@ def _uses(arguments: Any, notes: Notes) -> list[Any]:
     return _few(uses)
 
 
-def _mend_use(use: Any, tools: ToolSet) -> Mended:
+def _repair_use(use: Any, tools: ToolSet) -> RepairedCall:
     fields = use if isinstance(use, dict) else {}
     name = _field(fields, "recipientname", "name")
     # Any other key may hold arguments, and running without them would be a guess.
@@ -212,8 +212,8 @@ def _mend_use(use: Any, tools: ToolSet) -> Mended:
         or any(fold(key) not in known for key in fields)
     ):
         message = "Each of tool_uses needs just recipient_name and parameters."
-        return Mended((Refused(str(name or "")[:100], "malformed-arguments", message),))
-    return mend_call(name, _field(fields, "parameters", "arguments"), tools)
+        return RepairedCall((Refused(str(name or "")[:100], "malformed-arguments", message),))
+    return repair_call(name, _field(fields, "parameters", "arguments"), tools)
 
 
 def _field(fields: dict[str, Any], *folded: str) -> Any:

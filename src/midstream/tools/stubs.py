@@ -4,7 +4,6 @@ import json
 import textwrap
 from typing import Any
 
-from midstream.tools.names import identifiers
 from midstream.tools.schema import (
     PYTHON_TYPE,
     Schema,
@@ -16,6 +15,7 @@ from midstream.tools.schema import (
     top_shape,
 )
 from midstream.tools.tool import Tool
+from midstream.util.names import identifiers
 
 _MAX_KEYS = 200
 """Objects are spelled out until one signature has shown this many keys."""

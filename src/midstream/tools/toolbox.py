@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from midstream.errors import MidstreamError
-from midstream.store.files import FileError, explained
-from midstream.store.folder import Folder
 from midstream.tools.annotations import parameters_of
-from midstream.tools.names import identifier
 from midstream.tools.stubs import definition
 from midstream.tools.tool import Tool
+from midstream.util.files import FileError, explained
+from midstream.util.folder import Folder
+from midstream.util.names import identifier
 
 MAX_FILES = 1000
 MAX_FILE_BYTES = 256 * 2**10

@@ -7,9 +7,9 @@ from midstream.errors import MidstreamError
 from midstream.messages import ToolSpec
 from midstream.tools import stubs
 from midstream.tools.introspection import innermost
-from midstream.tools.names import fold, identifiers
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import Function
+from midstream.util.names import fold, identifiers
 
 _WRITTEN: WeakKeyDictionary[Tool, dict[str, tuple[dict[str, str], str]]] = WeakKeyDictionary()
 

@@ -10,7 +10,7 @@ from midstream.messages import CallResult
 from midstream.stop_reasons import why_cut_short
 from midstream.tools.decode import loads
 from midstream.tools.invoke import Refusal
-from midstream.tools.names import PROVIDER_NAME, identifier
+from midstream.util.names import PROVIDER_NAME, identifier
 
 Json = dict[str, Any]
 Api = Literal["chat", "responses", "assistants", "anthropic"]

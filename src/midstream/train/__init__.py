@@ -1,4 +1,4 @@
-"""Teaches a local model to call tools. `midstream.models.taught` runs the result."""
+"""Teaches a local model to call tools. `midstream.train.taught` runs the result."""
 
 from collections.abc import Callable
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from midstream.errors import MidstreamError
 from midstream.events import CallEnded, CallStarted, TaskEnded, TaskStarted
-from midstream.models.taught.text import Piece, Use, asking, with_results
 from midstream.runtime.builtins import FINAL_ANSWER
 from midstream.store.log import Log
 from midstream.train.files import read_rows
+from midstream.train.taught.text import Piece, Use, asking, with_results
 
 NO_TOOL = ""
 """In a `Use`: a result that no one tool gives. It is taught neither as a call nor as words."""

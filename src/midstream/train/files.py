@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from midstream.errors import MidstreamError
-from midstream.models.taught import MANIFEST
+from midstream.models.loading import MANIFEST
 from midstream.records import read_records
 
 

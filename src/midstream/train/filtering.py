@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from midstream.models.taught.manifest import TaughtTool
-from midstream.models.taught.text import bracketed, spell
 from midstream.train.stages import Candidate, Losses, Passage
 from midstream.train.student import Student
+from midstream.train.taught.manifest import TaughtTool
+from midstream.train.taught.text import bracketed, spell
 
 _FADING = [1 - 0.2 * t for t in range(5)]
 _WEIGHTS = [weight / sum(_FADING) for weight in _FADING]

@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from midstream.errors import MidstreamError
-from midstream.models.taught.arithmetic import BUILT_IN, calculator
-from midstream.models.taught.manifest import TaughtTool
-from midstream.models.taught.text import read_call
+from midstream.limits import Limits
 from midstream.records import read_text
-from midstream.runtime.prompt import template
 from midstream.text import describe
-from midstream.tools.invoke import Refusal, check, invoke
+from midstream.tools.executor import CallRecord, ToolExecutor
+from midstream.tools.invoke import Refusal
 from midstream.tools.stubs import signature
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
@@ -21,6 +19,10 @@ from midstream.train.examples import result_text
 from midstream.train.filtering import looks_ahead
 from midstream.train.sampling import Sampling
 from midstream.train.stages import Candidate, Passage
+from midstream.train.taught.arithmetic import BUILT_IN, calculator
+from midstream.train.taught.manifest import TaughtTool
+from midstream.train.taught.text import read_call
+from midstream.util.templates import template
 
 RESULT_CHARS = 500
 _SECONDS = 60
@@ -52,7 +54,7 @@ def lessons_for(tools: Sequence[Tool], examples: Path | None) -> list[Lesson]:
     for tool, entry in taught.items():
         lines = [line for name, line in shown if name == entry.name]
         if tool is calculator:
-            lines = lines or template("calculator_calls").splitlines()
+            lines = lines or template("calculator_calls", "train").splitlines()
         if lines and (tool.approve or not tool.read_only):
             raise MidstreamError(
                 f"Training runs {tool.name} many times, unasked, so it must be "
@@ -83,7 +85,7 @@ def _demonstrations(path: Path, tools: Sequence[TaughtTool]) -> Iterator[tuple[s
 
 
 def _prompt(tool: Tool, name: str, lines: Sequence[str]) -> str:
-    task = template("annotate").format(
+    task = template("annotate", "train").format(
         signature=signature(tool, name), description=tool.description
     )
     shown = (f"Input: {_CALL.sub('', line)}\nOutput: {line}" for line in lines)
@@ -99,9 +101,10 @@ async def execute(passage: Passage, lessons: Sequence[Lesson]) -> list[Candidate
 async def _execute(text: str, call: Candidate, tool: Tool) -> Candidate:
     if looks_ahead(text, call):
         return replace(call, rejected="an argument appears only later in the text")
+    executor = ToolExecutor(limits=Limits(tool_result_mb=RESULT_CHARS / 2**20))
     try:
         async with asyncio.timeout(_SECONDS):
-            returned = await invoke(check(tool, call.arguments), max_bytes=RESULT_CHARS)
+            returned = await executor.execute(CallRecord(tool, call.arguments))
     except Refusal as refusal:
         return replace(call, rejected=f"its arguments are refused: {refusal.cause}")
     except Exception as error:

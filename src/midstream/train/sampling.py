@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
-from midstream.models.taught.manifest import TaughtTool
-from midstream.models.taught.text import CALL_TOKENS, OPEN, may_close, opening_token, read_call
 from midstream.train.stages import Candidate
 from midstream.train.student import Student
+from midstream.train.taught.manifest import TaughtTool
+from midstream.train.taught.text import CALL_TOKENS, OPEN, may_close, opening_token, read_call
 
 _WITHIN_A_WORD = re.compile(r"(?<=\s)|(?<=\w)(?=\w)|(?<=\d)(?=[.,]\d)|(?<=\d[.,])(?=\d)")
 

@@ -11,12 +11,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from midstream.errors import MidstreamError
-from midstream.models.taught.manifest import VERSION
-from midstream.models.taught.text import asking
 from midstream.records import JSON_SUFFIXES, read_records, read_text
-from midstream.store.files import write_file
 from midstream.train.examples import MARK
 from midstream.train.files import read_rows
+from midstream.train.taught.manifest import VERSION
+from midstream.train.taught.text import asking
+from midstream.util.files import write_file
 
 JOB = "job.json"
 SAMPLED, EXECUTED, SCORED = "sampled.jsonl", "executed.jsonl", "scored.jsonl"

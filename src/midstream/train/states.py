@@ -11,13 +11,13 @@ from safetensors.torch import load_file, save
 from transformers import DynamicCache
 
 from midstream.errors import MidstreamError
-from midstream.models.taught.manifest import VERSION
-from midstream.models.taught.scores import hidden_states
-from midstream.models.taught.text import QUESTION
-from midstream.store.files import write_file
 from midstream.train import Report
 from midstream.train.examples import Example
 from midstream.train.student import Student
+from midstream.train.taught.manifest import VERSION
+from midstream.train.taught.scores import hidden_states
+from midstream.train.taught.text import QUESTION
+from midstream.util.files import write_file
 
 CACHE = "cache"
 WORD, MASKED = -1, -100

@@ -12,13 +12,13 @@ from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoTokenizer
 
 from midstream.errors import MidstreamError
+from midstream.models.loading import MANIFEST
 from midstream.models.local.engine import Engine
 from midstream.models.local.loading import fetch, quiet
 from midstream.models.local.precision import pick_device, pick_dtype
-from midstream.models.taught import MANIFEST
-from midstream.models.taught.manifest import Base, fingerprint
-from midstream.models.taught.text import AS_TEXT
 from midstream.train import Report
+from midstream.train.taught.manifest import Base, fingerprint
+from midstream.train.taught.text import AS_TEXT
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ATTENTION = {"full_attention", "sliding_attention"}
@@ -84,13 +84,13 @@ class Student:
     def tensor(self, values: Any) -> torch.Tensor:
         return torch.tensor(values, device=self.device)
 
-    def require_memory(self, beside_weights: int, mend: str) -> None:
+    def require_memory(self, beside_weights: int, fix: str) -> None:
         loaded = "network" in vars(self)
         need = beside_weights + (0 if loaded else self.weights * self.bytes_each)
         if need > (free := free_memory(self.device)):
             raise MidstreamError(
                 f"This job needs about {need / 1e9:,.1f} GB on the {self.device.type} device, and "
-                f"{free / 1e9:,.1f} GB is free. Pick a smaller model, or {mend}."
+                f"{free / 1e9:,.1f} GB is free. Pick a smaller model, or {fix}."
             )
 
 

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from midstream.errors import MidstreamError
-from midstream.models.taught.manifest import Base, TaughtTool, read_versioned, write_versioned
-from midstream.models.taught.text import CALL_TOKENS, Piece, Use, with_calls
 from midstream.train import Report, silent, stages
 from midstream.train.files import claim_folder
 from midstream.train.filtering import measure
@@ -16,6 +14,8 @@ from midstream.train.lessons import RESULT_CHARS, Lesson, execute
 from midstream.train.sampling import Sampler, Sampling
 from midstream.train.stages import Candidate, Passage, digest, run_stage, write_stage
 from midstream.train.student import Student
+from midstream.train.taught.manifest import Base, TaughtTool, read_versioned, write_versioned
+from midstream.train.taught.text import CALL_TOKENS, Piece, Use, with_calls
 from midstream.train.tuning import Tuning, tune
 
 
@@ -89,8 +89,8 @@ def _check_size(
         raise MidstreamError(
             f"The passage that starts {longest[:40]!r} is too long for this model. Split it."
         )
-    mend = "shorter passages" if tuning.rank else "LoRA, by leaving out --rank 0"
-    student.require_memory(tuning.bytes_needed(student, tokens), mend)
+    fix = "shorter passages" if tuning.rank else "LoRA, by leaving out --rank 0"
+    student.require_memory(tuning.bytes_needed(student, tokens), fix)
 
 
 def _begin(student: Student, lessons: Sequence[Lesson], out: Path, seed: int) -> None:

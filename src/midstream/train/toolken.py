@@ -9,12 +9,7 @@ import torch
 from safetensors.torch import save
 
 from midstream.errors import MidstreamError
-from midstream.models.taught import MANIFEST
-from midstream.models.taught.arithmetic import BUILT_IN
-from midstream.models.taught.manifest import ROWS, Manifest, TaughtTool
-from midstream.models.taught.scores import read_rows
-from midstream.models.taught.text import Piece, Use, with_calls
-from midstream.store.files import write_file
+from midstream.models.loading import MANIFEST
 from midstream.tools.invoke import Refusal, check
 from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
@@ -24,6 +19,11 @@ from midstream.train.files import claim_folder
 from midstream.train.rows import Score, fit, score, tune_bias
 from midstream.train.states import CACHE, Reader
 from midstream.train.student import Student
+from midstream.train.taught.arithmetic import BUILT_IN
+from midstream.train.taught.manifest import ROWS, Manifest, TaughtTool
+from midstream.train.taught.scores import read_rows
+from midstream.train.taught.text import Piece, Use, with_calls
+from midstream.util.files import write_file
 
 _FEWEST = 5
 """Examples of a tool: one to show, one to hold out, and some to learn from."""

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
+from midstream.models.loading import MANIFEST
 from midstream.models.local.loading import quiet
-from midstream.models.taught import MANIFEST
-from midstream.models.taught.manifest import WEIGHTS, Manifest, TaughtTool
 from midstream.train import Report
 from midstream.train.stages import digest
 from midstream.train.student import Student
+from midstream.train.taught.manifest import WEIGHTS, Manifest, TaughtTool
 
 _BATCH = 4
 _WARM_UP = 0.1

@@ -9,7 +9,7 @@ from acp.schema import FileEditToolCallContent as Diff
 
 from midstream.events import FileEdited
 from midstream.reply.edits import EditError, edited, lines_of
-from midstream.store.files import FileError, read_file
+from midstream.util.files import FileError, read_file
 
 _LARGEST_SENT_WHOLE = 500_000
 _HUNK = re.compile(r"@@ -\S+ \+(\d+)(,0)?")

@@ -8,13 +8,13 @@ from typing import Literal
 
 from acp import Client, RequestError, schema
 
+from midstream import Result
 from midstream.agent import Agent
 from midstream.apps import approvals, commands
 from midstream.apps.acp.updates import Update, Updates
 from midstream.errors import MidstreamError
 from midstream.events import ApprovalRequested, Event, Notice, TaskStarted
 from midstream.messages import Image
-from midstream.runtime.result import Result
 from midstream.store.log import Log
 from midstream.tools.approval import Allow
 

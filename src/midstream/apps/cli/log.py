@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from midstream.errors import MidstreamError
-from midstream.plural import counted
+from midstream.util.plural import counted
 
 if TYPE_CHECKING:
     from midstream.store.log import Log

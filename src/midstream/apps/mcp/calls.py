@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 
 from mcp import types
 
+from midstream import Conversation
 from midstream import events as e
 from midstream.apps.mcp.kernels import Kernel
 from midstream.apps.printable import printable
 from midstream.apps.wording import answer_text, call_text
 from midstream.errors import MidstreamError
 from midstream.messages import Image
-from midstream.runtime.conversation import Conversation
 
 Start = Callable[[Conversation], AsyncGenerator[e.Event, None]]
 

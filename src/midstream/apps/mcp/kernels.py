@@ -7,13 +7,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from midstream import Conversation
 from midstream.agent import Agent
 from midstream.apps.settings import Settings
 from midstream.apps.setup import set_up
 from midstream.apps.stdio import warn
 from midstream.errors import MidstreamError
 from midstream.events import ApprovalRequested, Event, Notice
-from midstream.runtime.conversation import Conversation
 from midstream.tools.mcp_server import McpServer
 from midstream.tools.tool import Tool
 

@@ -18,7 +18,7 @@ from midstream.apps.server.guard import Guard
 from midstream.apps.server.hub import Hub
 from midstream.apps.server.refusal import Refusal
 from midstream.errors import MidstreamError
-from midstream.store.files import FileError
+from midstream.util.files import FileError
 
 _PAGE = Path(__file__).parent / "page"
 _MEDIA_TYPES = {

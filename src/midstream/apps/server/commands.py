@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from midstream import Conversation
 from midstream.apps.server.hosted import Hosted
 from midstream.apps.server.hub import Hub
 from midstream.apps.server.refusal import Refusal
 from midstream.apps.wording import undo_text
 from midstream.events import Steered, TaskStarted
 from midstream.messages import Image
-from midstream.runtime.conversation import Conversation
 from midstream.runtime.rewinding import turns_of
 from midstream.store import undo
 from midstream.store.scrub import Scrubber
@@ -169,8 +169,8 @@ class Close(Command):
     async def run(self, hub: Hub, hosted: Hosted) -> Outcome:
         await hosted.end_task()
         hosted.rest()
-        if hosted.keeper:
-            await asyncio.wait([hosted.keeper])
+        if hosted.owner:
+            await asyncio.wait([hosted.owner])
         return {}
 
 

@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 from midstream.apps.server.encoding import reply
 from midstream.apps.server.refusal import Refusal
-from midstream.store.files import explained, locate, opened_folder, read_file, write_file
+from midstream.util.files import explained, locate, opened_folder, read_file, write_file
 
 _LARGEST_DOWNLOAD = 256 * 2**20
 _MOST_ENTRIES = 2_000

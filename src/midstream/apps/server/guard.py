@@ -32,7 +32,7 @@ def token() -> tuple[str, bool]:
 
 
 class Guard:
-    """ASGI middleware. A refusal is JSON: `{"error": "what to mend"}`.
+    """ASGI middleware. A refusal is JSON: `{"error": "what to fix"}`.
 
     Args:
         hosts: The names that a `Host` header may hold, on any port, in lower case.

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from midstream import Conversation
 from midstream.agent import Agent
 from midstream.apps.server.feed import Feed
 from midstream.apps.server.refusal import Refusal
 from midstream.errors import ConversationBusy, MidstreamError
 from midstream.events import ApprovalAnswered, ApprovalRequested, Event, TaskEnded, TaskStarted
 from midstream.messages import Image
-from midstream.runtime.conversation import Conversation
 from midstream.tools.approval import LATER, Answer
 
 APPROVAL_SECONDS = 3_600.0
@@ -40,7 +40,7 @@ class Hosted:
         self, agent: Agent, folder: Path, feed: Feed, idle_seconds: float, starts: asyncio.Semaphore
     ) -> None:
         self.folder, self.feed = folder, feed
-        self.keeper: asyncio.Task[None] | None = None
+        self.owner: asyncio.Task[None] | None = None
         """Set while it is awake."""
         self.is_open = False
         """Whether this server is its writer."""
@@ -87,7 +87,7 @@ class Hosted:
         return _outcome_of(self._enqueue(work, is_task=False))
 
     def wake(self) -> None:
-        self.keeper = self.keeper or asyncio.create_task(self._keep())
+        self.owner = self.owner or asyncio.create_task(self._keep())
 
     def rest(self) -> None:
         """Stop any task, save the variables and stop the kernel. An open request is kept."""
@@ -155,7 +155,7 @@ class Hosted:
             _logger.exception("Conversation %s failed.", self.folder.name)
             self._give_up(Refusal(500, "The conversation failed. The server's output says why."))
         finally:
-            self.keeper = self._chat = None
+            self.owner = self._chat = None
             self._resting = False
 
     async def _stay_open(self) -> None:

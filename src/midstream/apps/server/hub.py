@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from midstream import Conversation
 from midstream.agent import Agent
 from midstream.apps.server.feed import Feed
 from midstream.apps.server.hosted import Hosted
 from midstream.apps.server.refusal import Refusal
 from midstream.kernel.sandbox.monitor.remove import remove_tree
 from midstream.messages import Image
-from midstream.runtime.conversation import Conversation
 from midstream.store.history import forget_workspace
 from midstream.store.log import Log, Summary, location
 
@@ -164,14 +164,14 @@ class Hub:
         everyone = list(self._known.values())
         for hosted in everyone:
             hosted.rest()
-        if keepers := [each.keeper for each in everyone if each.keeper]:
-            await asyncio.wait(keepers, timeout=_CLOSING_SECONDS)
+        if owners := [each.owner for each in everyone if each.owner]:
+            await asyncio.wait(owners, timeout=_CLOSING_SECONDS)
         for hosted in everyone:
             hosted.feed.close()
 
     def _note_use(self, used: Hosted) -> None:
         """Idle kernels make way, so that there are no more kernels than there may be runs."""
-        self._awake = {each: None for each in self._awake if each.keeper and each is not used}
+        self._awake = {each: None for each in self._awake if each.owner and each is not used}
         idle = [each for each in self._awake if not each.busy]
         self._awake[used] = None
         for hosted in idle[: max(0, len(self._awake) - self._max_runs)]:

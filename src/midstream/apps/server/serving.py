@@ -12,6 +12,7 @@ from pathlib import Path
 
 import uvicorn
 
+from midstream import Sandbox
 from midstream.agent import Agent
 from midstream.apps.server import addresses, guard
 from midstream.apps.server.app import make_app
@@ -21,7 +22,6 @@ from midstream.apps.settings import Settings
 from midstream.apps.setup import set_up
 from midstream.apps.stdio import warn
 from midstream.errors import MidstreamError
-from midstream.kernel.sandbox import Sandbox
 from midstream.runtime.settings import walk_agents, with_skills_readable
 
 _PEEK = """

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from midstream.messages import Image
-from midstream.store.files import FileError, locate, read_file
+from midstream.util.files import FileError, locate, read_file
 
 BEING_TYPED = re.compile(r'(?<!\S)@(?:"([^"]*)|([^\s"]*))$')
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"(:\d+(?:-\d+)?)?|(\S+))')

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from midstream import Conversation
 from midstream import events as e
 from midstream.apps.approvals import Choice
 from midstream.apps.commands import Chat, opening_notes
@@ -20,7 +21,6 @@ from midstream.errors import MidstreamError
 from midstream.models.protocol import Model
 from midstream.reply.pieces import Language
 from midstream.runtime.builtins import EDIT_FILE, RUN_CODE
-from midstream.runtime.conversation import Conversation
 from midstream.store.log import Log
 from midstream.tools.approval import Allow
 

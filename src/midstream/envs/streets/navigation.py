@@ -10,8 +10,8 @@ from midstream.envs.streets.city import City
 from midstream.envs.streets.graph import Move, Stance, bearing, read_graph
 from midstream.envs.streets.routes import Route, score
 from midstream.errors import MidstreamError
-from midstream.tools.threads import on_thread
 from midstream.tools.tool import tool
+from midstream.util.threads import on_thread
 
 _MOVES = ("forward", "left", "right")
 

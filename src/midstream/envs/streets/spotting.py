@@ -11,8 +11,8 @@ from midstream.envs.streets.city import City
 from midstream.envs.streets.panoramas import whole
 from midstream.envs.streets.routes import Route
 from midstream.errors import MidstreamError
-from midstream.tools.threads import on_thread
 from midstream.tools.tool import tool
+from midstream.util.threads import on_thread
 
 _WIDTH, _HEIGHT = 3712, 800
 """Distances are in pixels of a panorama of the authors' size, whatever the size of the file."""

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 from midstream.envs.webarena.tasks import PageCheck, Reference, Task
 from midstream.messages import Message, Text
 from midstream.models import Model, Request
-from midstream.runtime.stream import reply_text
+from midstream.runtime.model_use import reply_text
 
 _OR = " |OR| "
 _REPLY_CHARS = 100_000

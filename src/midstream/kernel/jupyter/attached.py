@@ -17,7 +17,7 @@ from midstream.kernel.jupyter.relayed import relay_setup
 from midstream.kernel.jupyter.targets import read_connection
 from midstream.kernel.link import SupervisorLink
 from midstream.kernel.manual import read_manual
-from midstream.kernel.protocol import Article, Binding, Block, Host, Outcome, Saved, Source
+from midstream.kernel.protocol import Article, Binding, Block, Host, Saved, Source, StatementOutcome
 from midstream.kernel.sandbox import Confinement, Sandbox, confine
 from midstream.kernel.sandbox.paths import real
 from midstream.limits import Limits
@@ -28,13 +28,13 @@ PATIENCE_SECONDS = 3
 """How long a busy kernel is waited for in silence."""
 BUSY = "The notebook's kernel is busy with a cell. Code will wait for its turn."
 NO_TURN = "It never started: the notebook's kernel was busy with another cell."
-STUCK = Outcome(
+STUCK = StatementOutcome(
     "died",
     "The code would not stop, or wrote to our own channel, so we let go of the notebook's kernel.",
     recovery="The code may still be running there, and only the notebook's owner can restart the"
     " kernel. Nothing was rolled back.",
 )
-GONE = Outcome(
+GONE = StatementOutcome(
     "died",
     "The connection to the notebook's kernel was lost: it died, or was restarted or shut down.",
     recovery="If its owner has restarted it, all variables and imports are gone."
@@ -167,7 +167,9 @@ class AttachedKernel(PythonKernel):
             self._loss = STUCK if has_standby else GONE
         super()._died(cause, False)
 
-    async def _recover(self, cause: str, standby: recovery.Standby | None, during: bool) -> Outcome:
+    async def _recover(
+        self, cause: str, standby: recovery.StandbyHandle | None, during: bool
+    ) -> StatementOutcome:
         await self._link.close()  # The next block attaches again.
         self._shapes = {}
         before = "" if during else "This block did not run. "
@@ -190,10 +192,10 @@ class WaitingBlock:
     def expect(self, source: Source) -> None:
         self._block.expect(source)
 
-    async def run(self, source: Source) -> Outcome:
+    async def run(self, source: Source) -> StatementOutcome:
         return await self._wait() or await self._block.run(source)
 
-    async def finish(self) -> Outcome:
+    async def finish(self) -> StatementOutcome:
         return await self._wait() or await self._block.finish()
 
     def interrupt(self) -> None:
@@ -206,13 +208,13 @@ class WaitingBlock:
         self._busy_notice.cancel()
         await self._block.close()
 
-    async def _wait(self) -> Outcome | None:
+    async def _wait(self) -> StatementOutcome | None:
         if self._turn.done():
             return None
         self._given_up = given_up = asyncio.get_running_loop().create_future()
         either: list[asyncio.Future[Any]] = [self._turn, given_up]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        return Outcome("interrupted", NO_TURN) if given_up.done() else None
+        return StatementOutcome("interrupted", NO_TURN) if given_up.done() else None
 
 
 def lineage() -> list[int]:

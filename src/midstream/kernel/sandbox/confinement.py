@@ -21,9 +21,9 @@ from midstream.kernel.sandbox.policy import Policy, make_policy, make_private, w
 from midstream.kernel.sandbox.settings import Sandbox, strings
 from midstream.kernel.sandbox.starting import kill_group, start, start_plan
 from midstream.limits import Limits
-from midstream.store.home import home
-from midstream.store.private import make_private as make_private_folder
-from midstream.store.private import storing
+from midstream.util.home import home
+from midstream.util.private import make_private as make_private_folder
+from midstream.util.private import storing
 
 if TYPE_CHECKING:
     from midstream.kernel.sandbox.network import Network

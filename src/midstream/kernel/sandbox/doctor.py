@@ -13,7 +13,7 @@ from midstream.kernel.sandbox import backends
 from midstream.kernel.sandbox.confinement import Confinement, confine
 from midstream.kernel.sandbox.settings import BACKENDS, Sandbox
 from midstream.limits import Limits
-from midstream.store.home import home
+from midstream.util.home import home
 
 # Each attempt that succeeds is printed. It runs in the user's interpreter, which may be old.
 _ATTEMPTS = """

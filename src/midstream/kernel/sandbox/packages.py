@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from midstream.errors import MidstreamError
 from midstream.guard.programs import guarded_environment
 from midstream.kernel.sandbox.paths import real
-from midstream.store.home import home
+from midstream.util.home import home
 
 # Run inside the sandbox. Folder names are enough, and importlib.metadata is slow to import.
 SURVEY = """

@@ -9,14 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import midstream
 from midstream.errors import MidstreamError
 from midstream.kernel.sandbox import git
 from midstream.kernel.sandbox.interpreter import HOST_PYTHON, find_interpreter
 from midstream.kernel.sandbox.paths import links_to, outermost, real, within
 from midstream.kernel.sandbox.settings import Sandbox, granted_variables, strings
 from midstream.kernel.sandbox.toolchains import Toolchains, find_toolchains
-from midstream.store.home import home
+from midstream.util.home import home
 
 # /etc is named piece by piece, as it holds secrets too, and root owns them.
 _ETC = """
@@ -198,7 +197,7 @@ def _guarded(write: Sequence[Path]) -> tuple[Path, ...]:
     ]
     run = [folder / name for folder in folders for name in _RUN_BY_GIT]
     run += [root / ".git" for root in write if os.path.isfile(root / ".git")]
-    ours = [real(sys.prefix), HOST_PYTHON.parent.parent, real(Path(midstream.__file__).parent)]
+    ours = [real(sys.prefix), HOST_PYTHON.parent.parent, real(Path(__file__).parents[2])]
     return outermost(
         path
         for path in (*run, *ours)

@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import Any, Callable
 
 from . import tables
-from .proxies import MAX_DEPTH, is_a
+from .plain import MAX_DEPTH, is_a
 
 TIMES = {"datetime": datetime.datetime, "date": datetime.date, "time": datetime.time}
 GROUPS = {"tuple": tuple, "set": set, "frozenset": frozenset}

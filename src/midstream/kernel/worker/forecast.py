@@ -13,8 +13,9 @@ from typing import Any, Callable
 
 from . import toolbox
 from . import values as plain
+from .forecastable import Unpredictable
 from .table_views import Frame, Row
-from .values import OPAQUE, PART, UNKNOWN, Copier, NamespaceCopy, Unpredictable
+from .values import OPAQUE, PART, UNKNOWN, Copier, NamespaceCopy
 
 VIEWS = (Frame, Row)
 CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, 115: str, 114: repr, 97: ascii}

@@ -147,7 +147,8 @@ class LookAhead:
 
     def forecast(self, snapshot: NamespaceCopy) -> None:
         from .forecast import Forecast
-        from .values import UNKNOWN, Unpredictable
+        from .forecastable import Unpredictable
+        from .values import UNKNOWN
 
         counts: dict[Key, int] = {}
         wanted: list[tuple[Key, int]] = []

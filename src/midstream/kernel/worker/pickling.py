@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 
 from . import cells, proxies
+from .plain import is_a
 
 FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__type_params__", "__dict__", "__doc__")
 FUNCTION_NAMES = ("__name__", "__qualname__", "__module__")
@@ -61,16 +62,16 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
 
 def reduce_newer(value: Any) -> Any:
     """What the syntax of Python 3.12 and later makes, and cloudpickle gets wrong."""
-    if proxies.is_a(value, "types", "LazyImportType"):
+    if is_a(value, "types", "LazyImportType"):
         raise Unfit("it is a lazy import that was not used yet")
     # An alias takes the module of whatever makes it, which for one that was loaded is this one.
-    if proxies.is_a(value, "typing", "TypeAliasType") and value.__module__ in (
+    if is_a(value, "typing", "TypeAliasType") and value.__module__ in (
         "__main__",
         __name__,
         f"{__package__}.saving",
     ):
         return make_alias, (value.__name__, value.__value__, value.__type_params__)
-    if proxies.is_a(value, "annotationlib", "ForwardRef"):  # It holds the whole namespace.
+    if is_a(value, "annotationlib", "ForwardRef"):  # It holds the whole namespace.
         return make_reference, (value.__forward_arg__, value.__forward_module__ or "__main__")
     return None
 

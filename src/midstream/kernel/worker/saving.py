@@ -25,6 +25,7 @@ from .pickling import (
     Pickler,
     Unfit,
 )
+from .plain import is_a
 from .tracebacks import clip, message
 
 MAX_INLINE_BYTES = 64_000_000
@@ -115,7 +116,7 @@ def changes(value: object) -> bool:
     """Whether it matters that two variables share this, rather than each have a copy."""
     if isinstance(value, (type, FunctionType)):
         return value.__module__ == "__main__"
-    return not isinstance(value, UNCHANGING) and not proxies.is_a(value, "numpy", "dtype")
+    return not isinstance(value, UNCHANGING) and not is_a(value, "numpy", "dtype")
 
 
 def reason(error: BaseException) -> str:

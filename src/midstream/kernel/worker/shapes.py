@@ -13,7 +13,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .cells import SOURCES
-from .proxies import binding_of, is_a
+from .plain import is_a
+from .proxies import binding_of
 from .reading import parse
 from .tracebacks import clip
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, TypeVar
 
-from .values import SCALARS, Unpredictable
+from .forecastable import SCALARS, Unpredictable
 
 T = TypeVar("T")
 MAX_ROWS = 10_000

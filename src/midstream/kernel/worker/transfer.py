@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from .exact import Packer, Unpacker, Write
-from .proxies import simplify
+from .plain import simplify
 
 
 def folder() -> str | None:

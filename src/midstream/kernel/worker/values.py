@@ -9,7 +9,8 @@ import weakref
 from types import ModuleType
 from typing import Any
 
-SCALARS = (str, int, float, bool, bytes, type(None), range)
+from .forecastable import SCALARS, Unpredictable
+
 CONTAINERS = (list, tuple, dict, set, frozenset)
 PLAIN = frozenset(SCALARS + CONTAINERS)
 TABLES = ("DataFrame", "Series")
@@ -52,10 +53,6 @@ PART: Any = object()
 """The same, but it may be a container that a known variable holds, so it must not be changed."""
 OPAQUE: Any = object()
 """A variable that is not plain, or is too large to copy."""
-
-
-class Unpredictable(Exception):
-    """The forecast can see no further."""
 
 
 class Copier:

@@ -26,7 +26,7 @@ from midstream.models.local.template import Template, images_of
 from midstream.models.protocol import Request
 
 if TYPE_CHECKING:
-    from midstream.models.local.model import Settings
+    from midstream.models.local.settings import Settings
 
 _CACHES = 4
 # A cut takes effect between two pieces of the prompt.

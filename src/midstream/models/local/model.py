@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,7 +16,8 @@ from midstream.messages import Usage
 from midstream.models.calls import Calls
 from midstream.models.images import without_images
 from midstream.models.leaks import Leaks
-from midstream.models.options import Options, require_flag, size_by_name
+from midstream.models.local.settings import Settings
+from midstream.models.options import Options, size_by_name
 from midstream.models.protocol import Delta, ModelError, Request, Truncated
 
 if TYPE_CHECKING:
@@ -26,28 +27,6 @@ T = TypeVar("T")
 
 # Conversations take turns on this thread, a token or a piece of prompt at a time.
 model_thread = ThreadPoolExecutor(1, "midstream-model")
-
-
-@dataclass(frozen=True)
-class Settings:
-    max_tokens: int = 2048
-    temperature: float = 0
-    top_p: float = 1
-    seed: int | None = None
-    thinking: bool = False
-    device: str | None = None
-    dtype: str | None = None
-    image_size: int | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("max_tokens", "temperature", "top_p"):
-            value = getattr(self, name)
-            if not (isinstance(value, int | float) and value >= 0):
-                raise ModelError(f"The setting {name} must be a number from 0 up, not {value!r}.")
-        require_flag("thinking", self.thinking)
-        size = self.image_size
-        if size is not None and not (isinstance(size, int) and size > 0):
-            raise ModelError(f"The setting image_size must be a number of pixels, not {size!r}.")
 
 
 class LocalModel:
@@ -123,8 +102,8 @@ class LocalModel:
             return await asyncio.get_running_loop().run_in_executor(model_thread, work, *arguments)
         except (RuntimeError, MemoryError) as error:
             said = str(error).strip().partition("\n")[0][:300]
-            mend = " Pick a smaller model." if "memory" in repr(error).lower() else ""
-            raise ModelError(f"{self.name} failed: {said}{mend}") from error
+            fix = " Pick a smaller model." if "memory" in repr(error).lower() else ""
+            raise ModelError(f"{self.name} failed: {said}{fix}") from error
 
     async def _load(self) -> AsyncGenerator[Notice, None]:
         if not (find_spec("torch") and find_spec("transformers")):

@@ -58,7 +58,7 @@ def _listen(plan: LaunchPlan, listener: int) -> None:
         notice = ctypes.create_string_buffer(80)
         with suppress(OSError):  # The caller has gone.
             linux.call("ioctl", listener, RECEIVE, notice)
-            request = PendingCall(plan, listener, notice.raw)
+            request = Syscall(plan, listener, notice.raw)
             if request.name == "connect":  # It may block for long.
                 with suppress(RuntimeError):
                     _thread.start_new_thread(request.answer, ())
@@ -74,7 +74,7 @@ def _refusal(code: int = errno.EPERM) -> OSError:
     return OSError(code, os.strerror(code))
 
 
-class PendingCall:
+class Syscall:
     """One system call, waiting for its answer."""
 
     def __init__(self, plan: LaunchPlan, listener: int, notice: bytes) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from midstream.store.files import explained, locate, opened_folder, read_file, write_file
+from midstream.util.files import explained, locate, opened_folder, read_file, write_file
 
 
 class Folder:

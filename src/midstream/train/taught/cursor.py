@@ -6,8 +6,8 @@ import torch
 from tokenizers.decoders import DecodeStream
 
 from midstream.models.local.engine import Cache, Engine
-from midstream.models.taught.scores import hidden_states
-from midstream.models.taught.text import AS_TEXT
+from midstream.train.taught.scores import hidden_states
+from midstream.train.taught.text import AS_TEXT
 
 
 class Cursor:

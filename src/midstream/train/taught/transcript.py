@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from midstream.messages import Call, CallResult, Message, Text
 from midstream.models.protocol import ModelError
-from midstream.models.taught.text import Piece, Use, asking
+from midstream.train.taught.text import Piece, Use, asking
 
 FORMAT = "taught"
 """Our key in a call's `extra`. It holds what the model wrote between its last call and this one."""

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from midstream.models.local.engine import Engine, Picker
-from midstream.models.taught.cursor import Cursor
-from midstream.models.taught.manifest import Manifest, TaughtTool
-from midstream.models.taught.scores import read_rows
-from midstream.models.taught.text import (
+from midstream.train.taught.cursor import Cursor
+from midstream.train.taught.manifest import Manifest, TaughtTool
+from midstream.train.taught.scores import read_rows
+from midstream.train.taught.text import (
     CALL_TOKENS,
     FINAL,
     QUESTION,
@@ -23,11 +23,11 @@ from midstream.models.taught.text import (
     may_close,
     read_call,
 )
-from midstream.models.taught.transcript import Transcript
+from midstream.train.taught.transcript import Transcript
 
 if TYPE_CHECKING:
-    from midstream.models.local.model import Settings
-    from midstream.models.taught.model import CallSettings
+    from midstream.models.local.settings import Settings
+    from midstream.train.taught.settings import CallSettings
 
 Wanted = tuple[str, dict[str, Any]]
 """A tool's name, and its arguments."""

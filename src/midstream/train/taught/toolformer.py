@@ -4,8 +4,8 @@ from collections.abc import Generator, Sequence
 
 import torch
 
-from midstream.models.taught.text import Piece, opening_token, with_calls
-from midstream.models.taught.writer import NEVER, Wanted, Writer
+from midstream.train.taught.text import Piece, opening_token, with_calls
+from midstream.train.taught.writer import NEVER, Wanted, Writer
 
 _ATTEMPTS = 3
 """Calls in one reply that may come to nothing, before it stops opening them."""

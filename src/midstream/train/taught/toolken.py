@@ -4,10 +4,10 @@ from collections.abc import Generator, Sequence
 
 import torch
 
-from midstream.models.taught.cursor import Cursor
-from midstream.models.taught.manifest import TaughtTool
-from midstream.models.taught.text import OPEN, Piece, with_calls
-from midstream.models.taught.writer import NEVER, Wanted, Writer
+from midstream.train.taught.cursor import Cursor
+from midstream.train.taught.manifest import TaughtTool
+from midstream.train.taught.text import OPEN, Piece, with_calls
+from midstream.train.taught.writer import NEVER, Wanted, Writer
 
 
 class ToolkenWriter(Writer):

@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from midstream.models.loading import MANIFEST
 from midstream.models.protocol import ModelError
-from midstream.models.taught import MANIFEST
-from midstream.store.files import write_file
+from midstream.util.files import write_file
 
 T = TypeVar("T")
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,30 +19,16 @@ from midstream.models.protocol import (
     Request,
     Truncated,
 )
-from midstream.models.taught.arithmetic import BUILT_IN
-from midstream.models.taught.manifest import WEIGHTS, Base, Manifest, fingerprint
-from midstream.models.taught.text import FINAL
-from midstream.models.taught.transcript import FINAL_ANSWER, FORMAT, Transcript, transcribe
+from midstream.train.taught.arithmetic import BUILT_IN
+from midstream.train.taught.manifest import WEIGHTS, Base, Manifest, fingerprint
+from midstream.train.taught.settings import CallSettings
+from midstream.train.taught.text import FINAL
+from midstream.train.taught.transcript import FINAL_ANSWER, FORMAT, Transcript, transcribe
 
 if TYPE_CHECKING:
-    from midstream.models.taught.writer import Taught, Writer
+    from midstream.train.taught.writer import Taught, Writer
 
 _OWN_SETTINGS = {"toolken": ("max_calls", "bias"), "toolformer": ("max_calls", "call_rank")}
-
-
-@dataclass(frozen=True)
-class CallSettings:
-    max_calls: int | None = None
-    bias: float = 0
-    call_rank: int = 10
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value, is_count = getattr(self, field.name), field.name != "bias"
-            fits = type(value) is int and value >= 0 if is_count else type(value) in (int, float)
-            if not fits and value is not field.default:
-                kind = "a whole number from 0 up" if is_count else "a number"
-                raise ModelError(f"The setting {field.name} must be {kind}, not {value!r}.")
 
 
 class TaughtModel(LocalModel):
@@ -95,15 +80,15 @@ class TaughtModel(LocalModel):
             yield delta
 
     def _begin(self, transcript: Transcript, offered: set[str]) -> "Writer":
-        from midstream.models.taught.toolformer import ToolformerWriter
-        from midstream.models.taught.toolken import ToolkenWriter
+        from midstream.train.taught.toolformer import ToolformerWriter
+        from midstream.train.taught.toolken import ToolkenWriter
 
         self._taught = self._taught or self._attach()
         kind = ToolkenWriter if self._manifest.method == "toolken" else ToolformerWriter
         return kind(self._taught, transcript, offered, self._settings, self._calling)
 
     def _attach(self) -> "Taught":
-        from midstream.models.taught.writer import Taught
+        from midstream.train.taught.writer import Taught
 
         assert self._engine
         if self._manifest.method == "toolken":

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from midstream.models.taught.manifest import TaughtTool
+from midstream.train.taught.manifest import TaughtTool
 
 OPEN, ARROW, CLOSE = " [", " -> ", "]"
 QUESTION = "Question:"

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from midstream.models.protocol import ModelError
-from midstream.models.taught.manifest import ROWS, TaughtTool
+from midstream.train.taught.manifest import ROWS, TaughtTool
 
 
 def read_rows(folder: Path, tools: Sequence[TaughtTool]) -> torch.Tensor:

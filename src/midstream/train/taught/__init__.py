@@ -1,0 +1,1 @@
+"""Runs a local model that `midstream train` has taught to call tools."""
