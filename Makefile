@@ -12,7 +12,7 @@ demo: .venv/.local .venv/demo/penguins.csv
 	@$(BIN)/python examples/penguins.py .venv/demo/penguins.csv
 
 # Hundreds of tests start the command, and Python may be set to write no bytecode.
-test: .venv/.dev
+test: .venv/.dev web/node_modules
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2
 
@@ -20,14 +20,19 @@ quick: .venv/.dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2 -m "not slow"
 
-lint: .venv/.dev
+lint: .venv/.dev web/node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	if command -v npm >/dev/null; then npm --prefix web run --silent check; fi
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+# Node checks the web page's code, and brings axe-core for its tests. Without it, both are skipped.
+web/node_modules: web/package.json
+	if command -v npm >/dev/null; then npm --prefix web install --no-audit --no-fund && touch $@; fi
 
 .venv/.base:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Midstream needs Python 3.11+. Run: make PYTHON=python3.11")'

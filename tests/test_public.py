@@ -59,7 +59,10 @@ def arguments(name, function):
 def flags(path, command, shared):
     own = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
     if shared <= own:
-        own = own - shared | {"SHARED"}
+        # `learn tools` has a --read-only of its own, which takes a pattern.
+        own = own - (shared - {"--read-only"} if path.endswith("learn tools") else shared) | {
+            "SHARED"
+        }
     yield path
     yield from (f"{path} {flag}" for flag in own)
     for name, inner in getattr(command, "commands", {}).items():

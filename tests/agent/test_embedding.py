@@ -141,7 +141,7 @@ def test_a_check_may_be_async_is_capped_and_its_bug_fails_at_once():
     assert len(stubborn.model.requests) < 6
     with pytest.raises(TaskFailed) as failed:
         agent("One.", check=lambda answer: 1 / 0, code=False).run("Go.")
-    assert isinstance(failed.value.__cause__, ZeroDivisionError)
+    assert isinstance(failed.value.__cause__.__cause__, ZeroDivisionError)
 
 
 def test_around_call_wraps_tools_and_roles_and_abort_ends_the_task():

@@ -56,7 +56,11 @@ def make_app(
     origins: Sequence[str],
     max_body_bytes: int,
 ) -> ASGIApp:
-    page = {f"/page/{file.name}": file for file in _PAGE.iterdir() if file.suffix in _MEDIA_TYPES}
+    page = {
+        f"/page/{file.relative_to(_PAGE)}": file
+        for file in _PAGE.rglob("*")
+        if file.suffix in _MEDIA_TYPES
+    }
     page["/"] = page.pop("/page/index.html")
     app = Starlette(
         routes=[

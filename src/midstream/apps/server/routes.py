@@ -13,7 +13,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from midstream.apps.past import EXPORTS, SUFFIXES
 from midstream.apps.server.commands import Close, Command, Inspect, Outcome, parse, read_command
-from midstream.apps.server.encoding import numbered, reply, strict_json
+from midstream.apps.server.encoding import displayed, numbered, reply, strict_json
 from midstream.apps.server.files import download
 from midstream.apps.server.hosted import Hosted
 from midstream.apps.server.hub import Hub
@@ -100,10 +100,11 @@ async def socket(client: WebSocket) -> None:
 
 
 async def _send_events(client: WebSocket, hosted: Hosted, after: int) -> None:
+    encode = displayed if client.query_params.get("display") else numbered
     async with aclosing(hosted.feed.follow(after)) as batches:
         async for batch in batches:
             for each in batch:
-                await client.send_text(strict_json(numbered(*each)))
+                await client.send_text(strict_json(encode(*each)))
             if not batch and client.query_params.get("heartbeat"):  # A page cannot see pings.
                 await client.send_text(json.dumps({"type": "heartbeat"}))
     await client.close(_GOING_AWAY, "The server is shutting down.")

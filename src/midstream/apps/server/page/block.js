@@ -1,14 +1,9 @@
 // A block of code, with the state of each statement, and what it gave.
 
-import { add, duration, make, redraw, visible } from "./dom.js";
+import { add, copyable, duration, folded, make, patch, redraw, visible } from "./dom.js";
+import { highlighted } from "./highlight.js";
 
 const MOST_OUTPUT = 200_000;
-const KEYWORDS = `and as assert async await break class continue def del elif else except False finally
-  for from if import in is lambda None nonlocal not or pass raise return True try while with yield`;
-const PYTHON = new RegExp(
-  `(#.*)|("(?:\\\\.|[^"\\\\])*"?|'(?:\\\\.|[^'\\\\])*'?)|\\b(${KEYWORDS.split(/\s+/).join("|")})\\b`,
-  "g",
-);
 
 export class Block {
   #language;
@@ -21,7 +16,9 @@ export class Block {
   constructor(language) {
     this.#language = language;
     this.results = make("div.results");
-    this.element = make("div.block", make("div.language", language), this.#code, this.results);
+    const source = () => this.#lines.map((line) => line.text).join("\n");
+    const code = copyable(make("div", make("div.language", language), this.#code), "code", source);
+    this.element = make("div.block", code, this.results);
   }
 
   write(text) {
@@ -34,7 +31,7 @@ export class Block {
 
   queue({ id, line, source }) {
     const lines = this.#lines.slice(line - 1, line - 1 + source.trimEnd().split("\n").length);
-    this.#statements.set(id, { lines });
+    this.#statements.set(id, { lines, source });
     this.#mark(lines, "queued", "queued");
   }
 
@@ -43,23 +40,43 @@ export class Block {
     this.#mark(statement.lines, "running", "running");
   }
 
-  end({ id, status, error, time }) {
+  /** If the person refused one of its calls, that call says so, and the error would only repeat it. */
+  end({ id, status, error, time }, wasRefused) {
     const { lines, began } = this.#statements.get(id);
+    if (wasRefused && status !== "done") return this.#mark(lines, "interrupted", "stopped");
     this.#mark(lines, status, status === "done" ? duration(time - began) : status);
     if (error) this.results.append(make(status === "failed" ? "pre.error" : "pre", visible(error)));
   }
 
-  print(text) {
-    if (this.results.lastChild !== this.#output?.element) {
-      this.#output = { element: add(this.results, make("pre.output")), text: "" };
+  /** An answer that was written out in the code is shown once, as the answer. */
+  hideAnswer() {
+    const last = [...this.#statements.values()].findLast(({ began }) => began);
+    if (
+      !/^final_answer\(\s*(?:value\s*=\s*)?r?("""|'''|"|')(?:(?!\1)[^\\]|\\.)*\1,?\s*\)\s*$/s.test(last?.source ?? "")
+    )
+      return;
+    for (const { element } of last.lines) element.hidden = true;
+    this.element.hidden = this.#lines.every(({ element, text }) => element.hidden || !text.trim());
+  }
+
+  /** A table takes the place of the text that the same expression gave. */
+  showTable(table) {
+    if (this.#output && this.#output.element === this.results.lastChild) {
+      this.#output.text = this.#output.text.slice(0, this.#output.lastAt);
+      this.#output.element.hidden = !this.#output.text.trim();
     }
+    this.results.append(table);
+  }
+
+  print(text) {
+    if (this.results.lastChild !== this.#output?.element) this.#output = newOutput(this.results);
     const output = this.#output;
+    output.lastAt = output.text.length;
     output.text += text;
     if (output.text.length > MOST_OUTPUT) {
       const half = MOST_OUTPUT / 4;
       output.text = `${output.text.slice(0, half)}\n[… left out here …]\n${output.text.slice(-half)}`;
     }
-    output.draw ??= () => (output.element.textContent = asOnATerminal(output.text));
     redraw(output);
   }
 
@@ -77,14 +94,14 @@ export class Block {
   draw() {
     for (const { element, text, state, label } of this.#changed) {
       element.className = `line ${state ?? ""} ${text ? "" : "blank"}`;
-      const source = this.#language === "python" ? coloured(visible(text)) : [visible(text)];
-      element.replaceChildren(make("code", ...source), ...(label ? [make("span.state", label)] : []));
+      const source = make("code", ...highlighted(visible(text), this.#language));
+      patch(element, [source, ...(label ? [make("span.state", label)] : [])]);
     }
     this.#changed.clear();
   }
 
   #mark(lines, state, label) {
-    lines.forEach((line, index) => this.#change(line, { state, label: index ? "" : label }));
+    for (const [index, line] of lines.entries()) this.#change(line, { state, label: index ? "" : label });
   }
 
   #change(line, changes) {
@@ -93,19 +110,30 @@ export class Block {
   }
 }
 
-function coloured(line) {
-  const nodes = [];
-  let done = 0;
-  for (const { 0: text, 1: comment, 2: string, index } of line.matchAll(PYTHON)) {
-    const kind = comment ? "comment" : string ? "string" : "keyword";
-    nodes.push(line.slice(done, index), make(`span.${kind}`, text));
-    done = index + text.length;
-  }
-  return [...nodes, line.slice(done)];
+function newOutput(parent) {
+  const shown = Object.assign(make("pre.output"), { tabIndex: 0 });
+  const fold = folded(shown, 0, "lines");
+  const output = {
+    element: add(
+      parent,
+      copyable(make("div", fold), "output", () => shown.textContent),
+    ),
+    text: "",
+    lastAt: 0,
+    draw() {
+      const text = asOnATerminal(output.text);
+      patch(shown, [text]);
+      fold.resize(text.split("\n").length);
+    },
+  };
+  return output;
 }
 
 /** Without colour codes, and with only the last state of a progress bar. */
 function asOnATerminal(text) {
-  const lines = text.replace(/\x1b\[[0-9;]*[A-Za-z]/g, "").trimEnd().split(/\r?\n/);
+  const lines = text
+    .replace(/\x1b\[[0-9;]*[A-Za-z]/g, "")
+    .trimEnd()
+    .split(/\r?\n/);
   return visible(lines.map((line) => line.slice(line.lastIndexOf("\r") + 1)).join("\n"));
 }

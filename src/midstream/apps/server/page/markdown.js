@@ -1,129 +1,111 @@
-// The Markdown that models write, as DOM nodes. HTML stays text, and no image is fetched.
+// The Markdown that models write, as DOM nodes. HTML stays text, and only the workspace's images load.
 
-import { make } from "./dom.js";
+import { add, copyable, make, visible } from "./dom.js";
+import { fileLink, filePicture, imageType } from "./files.js";
+import { highlighted } from "./highlight.js";
+import { MarkdownIt, temml, tex } from "./vendor/libraries.js";
 
-const DEEPEST = 8;
-const FENCE = /^\s*(`{3,}|~{3,})[^`]*$/;
-const HEADING = /^ {0,3}(#{1,6}) (.*)/;
-const RULE = /^ {0,3}([-*_])(?: ?\1){2,}\s*$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)]) +/;
-// Spans are bounded, so that stray marks cannot make a long reply slow to draw.
-const INLINE = new RegExp(
-  [
-    /\\(?<escaped>[!-\/:-@\[-`{-~])/,
-    /(?<ticks>`{1,3})(?<code>[^`].{0,999}?)\k<ticks>/,
-    /!?\[(?<label>[^\[\]]{0,300})\]\((?<target>(?:[^\s()]|\([^\s()]*\)){1,2000})\)/,
-    /(?<url>https?:\/\/[^\s<>]{0,2000}[^\s<>.,;:!?'"*)\]])/,
-    /\*\*(?<strong>\S.{0,999}?)\*\*(?!\*)/,
-    /~~(?<del>\S.{0,999}?)~~/,
-    /(?<![\w*])(?<mark>[*_])(?<em>[^\s*_].{0,999}?)(?<![\s*_])\k<mark>(?![\w*])/,
-  ].map((each) => each.source).join("|"),
-  "gs",
-);
+const OPERATOR = /(?<=[\w)\]])\*+(?=[\w(])|__[a-z_\d]+__/y;
+const SPACED_LINK = /(!?)\[([^\]\n]{0,300})\]\(([^()\n"<]{1,200} [^()\n"<]{0,200}\.\w+)\)/y;
+
+const parser = new MarkdownIt({ breaks: true, linkify: true, maxNesting: 20 });
+parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false }); // A file such as plot.py is no host.
+parser.use(tex, { delimiters: "all", render: String });
+parser.block.ruler.after("table", "columns", alignedColumns);
+parser.inline.ruler.before("emphasis", "operator", (state, silent) => {
+  const match = matchAt(OPERATOR, state);
+  if (match && !silent) state.pending += match[0];
+  return Boolean(match);
+});
+parser.inline.ruler.before("link", "spaced_link", (state, silent) => {
+  const match = !silent && matchAt(SPACED_LINK, state);
+  if (match) Object.assign(state.push("image", "img", 0), { attrs: [["src", match[3]]], content: match[2] });
+  return Boolean(match);
+});
+
+function matchAt(pattern, state) {
+  pattern.lastIndex = state.pos;
+  const match = pattern.exec(state.src);
+  if (!match || pattern.lastIndex > state.posMax) return null;
+  state.pos = pattern.lastIndex;
+  return match;
+}
+
+/** Columns that are lined up with spaces, as a printed table's are, keep their alignment. */
+function alignedColumns(state, start, last) {
+  let end = start;
+  while (end < last && !state.isEmpty(end) && end - start < 2000) end++;
+  const content = state.getLines(start, end, state.blkIndent, false);
+  const spaced = content.split("\n").filter((line) => /\S {2,}\S/.test(line));
+  if (spaced.length < 2 || /^\s*(```|~~~|[-*+>] |\d+[.)] |#+ |\||\$\$|\\\[)/m.test(content)) return false;
+  state.push("code_block", "code", 0).content = content;
+  state.line = end;
+  return true;
+}
 
 export function markdown(text) {
-  return blocks(text.replaceAll("\t", "    ").split(/\r?\n/), 0);
+  return [...fill(make("div"), parser.parse(text, {})).childNodes];
 }
 
-function blocks(lines, depth) {
-  if (depth > DEEPEST) return [make("p", lines.join("\n"))];
-  const nodes = [];
-  let at = 0;
-  const takeWhile = (wanted) => {
-    const start = at;
-    while (at < lines.length && wanted(lines[at])) at++;
-    return lines.slice(start, at);
-  };
-  const atTable = () => lines[at].includes("|") && isTableRule(lines[at + 1] ?? "");
-  while (at < lines.length) {
-    const line = lines[at];
-    let match;
-    if (!line.trim()) {
-      at++;
-    } else if ((match = FENCE.exec(line))) {
-      at++;
-      const code = takeWhile((each) => !each.trim().startsWith(match[1]));
-      at++;
-      nodes.push(make("pre", code.join("\n")));
-    } else if ((match = HEADING.exec(line))) {
-      at++;
-      nodes.push(make(`h${Math.min(6, match[1].length + 1)}`, ...inline(match[2])));
-    } else if (RULE.test(line)) {
-      at++;
-      nodes.push(make("hr"));
-    } else if (QUOTE.test(line)) {
-      const quoted = takeWhile((each) => QUOTE.test(each)).map((each) => each.replace(QUOTE, ""));
-      nodes.push(make("blockquote", ...blocks(quoted, depth + 1)));
-    } else if ((match = ITEM.exec(line))) {
-      const [, indent, number] = match;
-      const list = number ? Object.assign(make("ol"), { start: Number(number) }) : make("ul");
-      while ((match = ITEM.exec(lines[at] ?? "")) && !match[2] === !number) {
-        const first = lines[at++].slice(match[0].length);
-        const margin = new RegExp(`^ {0,${match[0].length}}`);
-        const rest = takeWhile((each) => !each.trim() || each.startsWith(`${indent}  `));
-        const content = [first, ...rest.map((each) => each.replace(margin, ""))];
-        list.append(make("li", ...blocks(content, depth + 1)));
-      }
-      nodes.push(list);
-    } else if (atTable()) {
-      nodes.push(table(takeWhile((each) => each.includes("|")).map(cells)));
-    } else {
-      at++;
-      const starts = (each) => [FENCE, HEADING, RULE, QUOTE, ITEM].some((kind) => kind.test(each));
-      const rest = takeWhile((each) => each.trim() && !starts(each) && !atTable());
-      nodes.push(make("p", ...inline([line, ...rest].join("\n"))));
+function fill(root, tokens) {
+  const open = [root];
+  for (const token of tokens.filter((each) => !each.hidden)) {
+    if (token.nesting > 0)
+      open.push(make(token.tag.replace(/^h(\d)/, (_, level) => `h${Math.min(6, Number(level) + 1)}`)));
+    else if (token.type === "inline") fill(open.at(-1), token.children);
+    else if (token.nesting === 0) open.at(-1).append(leaf(token));
+    else {
+      const element = open.pop();
+      open.at(-1).append(...finished(element));
     }
+    if (token.nesting > 0) describe(open.at(-1), token);
   }
-  return nodes;
+  return root;
 }
 
-function cells(line) {
-  const inner = line.trim().replace(/^\||(?<!\\)\|$/g, "");
-  return inner.split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
+function describe(element, token) {
+  if (token.attrGet("start")) element.start = token.attrGet("start");
+  if (token.attrGet("href")) element.title = token.attrGet("href");
+  if (token.attrGet("style")) element.className = token.attrGet("style").split(":")[1];
 }
 
-function isTableRule(line) {
-  return line.includes("|") && cells(line).every((cell) => /^:?-+:?$/.test(cell));
+function finished(element) {
+  if (element.matches("a")) return link(element.title, element.textContent);
+  return [element.matches("table") ? Object.assign(make("div.table", element), { tabIndex: 0 }) : element];
 }
 
-function table([head, rule, ...body]) {
-  const aligned = rule.map((cell) => (/^:.*:$/.test(cell) ? ".centre" : /:$/.test(cell) ? ".right" : ""));
-  const row = (tag, texts) =>
-    make("tr", ...texts.map((text, column) => make(tag + (aligned[column] ?? ""), ...inline(text))));
-  const rows = make("tbody", ...body.map((texts) => row("td", texts)));
-  return make("div.table", make("table", make("thead", row("th", head)), rows));
+function leaf(token) {
+  const { type, content, info } = token;
+  if (type.endsWith("break") || type === "hr") return make(token.tag);
+  if (type === "code_inline") return make("code", content);
+  if (type === "image") return make("span", ...link(token.attrGet("src"), content));
+  if (type.startsWith("math")) return formula(content, type === "math_block");
+  if (type !== "fence" && type !== "code_block") return content;
+  const code = make("pre", ...highlighted(visible(content.replace(/\n$/, "")), info.trim().split(" ")[0]));
+  return copyable(make("div", Object.assign(code, { tabIndex: 0 })), "code", () => code.textContent);
 }
 
-function inline(text, depth = 0) {
-  if (depth > DEEPEST) return [text];
-  const nodes = [];
-  let done = 0;
-  for (const match of text.matchAll(INLINE)) {
-    nodes.push(text.slice(done, match.index), span(match.groups, depth + 1));
-    done = match.index + match[0].length;
+function formula(source, displayMode) {
+  const element = make(displayMode ? "div.formula" : "span");
+  try {
+    temml.render(source, add(element, make("span")), {
+      displayMode,
+      throwOnError: true,
+      maxExpand: 200,
+      maxSize: [10, 100],
+    });
+  } catch {
+    element.replaceChildren(make("code", source));
   }
-  return [...nodes, text.slice(done)];
-}
-
-function span({ escaped, code, label, target, url, strong, del, em }, depth) {
-  if (escaped) return escaped;
-  if (code) return make("code", code);
-  if (url || target) return link(url ?? target, label || url || target);
-  return make(strong ? "strong" : del ? "del" : "em", ...inline(strong ?? del ?? em, depth));
+  return element;
 }
 
 function link(target, label) {
   if (/^https?:\/\//i.test(target)) {
     const attributes = { href: target, title: target, target: "_blank", rel: "noopener noreferrer" };
-    return Object.assign(make("a", label), attributes);
+    return [Object.assign(make("a", label || target), attributes)];
   }
-  return target.includes(":") ? label : fileLink(target, label);
-}
-
-/** Downloads a workspace file. The page listens for clicks on these. */
-export function fileLink(path, label = path) {
-  const element = Object.assign(make("button.link", label), { type: "button", title: `Download ${path}` });
-  element.dataset.file = path;
-  return element;
+  const path = parser.utils.lib.mdurl.decode(target, "").replace(/^(sandbox:)?(\.\/)?/, "");
+  if (/^([a-z]+:|#|$)/i.test(path)) return [label];
+  return [fileLink(path, label || path), ...(imageType(path) ? [filePicture(path, label)] : [])];
 }

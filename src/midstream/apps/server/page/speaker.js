@@ -1,23 +1,32 @@
 // Draws one task of the agent, or of a role. Each method takes the event that it is named after.
 
+import { argumentList } from "./approvals.js";
 import { Block } from "./block.js";
-import { add, duration, make, redraw, visible } from "./dom.js";
-import { fileLink, markdown } from "./markdown.js";
+import { add, button, copyable, duration, folded, make, patch, redraw, visible } from "./dom.js";
+import { fileLink, picture } from "./files.js";
+import { markdown } from "./markdown.js";
+import { dataTable } from "./table.js";
 import { Timeline } from "./timeline.js";
 
 const MOST_CALLS = 200;
-const ENDINGS = { cut: "Stopped", limit: "Reached a limit", failed: "Failed" };
+const ENDINGS = { cut: "Stopped", limit: "Reached a limit", failed: "Failed", waiting: "Waiting" };
 
-const text = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 const clip = (line, width) => (line.length > width ? `${line.slice(0, width - 1)}…` : line);
+const inline = ({ media_type, data }, alt) => picture(`data:${media_type};base64,${data}`, alt);
 
-/** Each argument whole, under its name. */
-export function argumentList(values) {
-  const rows = Object.entries(values).flatMap(([name, value]) => [
-    make("dt", visible(name)),
-    make("dd", visible(text(value))),
-  ]);
-  return make("dl", ...rows);
+function signature({ tool, display }) {
+  const listed = display.arguments.map(([name, value]) => `${name}=${clip(value, 200).replace(/\s+/g, " ")}`);
+  return visible(clip(`${tool}(${listed.join(", ")})`, 200));
+}
+
+function callLine(event, status) {
+  const state = make("span.state", status);
+  const details = make(
+    "details",
+    make("summary", make("code", signature(event)), state),
+    argumentList(event.display.arguments),
+  );
+  return { element: make(`div.call.${status}`, details), details, state, began: event.time };
 }
 
 export class Speaker {
@@ -29,43 +38,68 @@ export class Speaker {
   #began;
   #timeline;
   #block;
+  #lastBlock;
   #writing;
   #plan;
   #ending;
   #stepCalls = 0;
 
-  constructor(parent, now) {
+  #requests = new Map();
+  #refused = false;
+  #edit;
+
+  constructor(parent, now, edit) {
     this.element = this.#body = add(parent, make("article.task"));
-    this.#now = now;
+    [this.#now, this.#edit] = [now, edit];
   }
 
-  task_started({ task, time, roles }) {
+  task_started({ task, time, roles, sequence, model }) {
     this.#began = time;
+    this.element.dataset.sequence = sequence;
     this.element.append(make(roles.length ? "p.brief" : "p.said", task));
+    if (model && !roles.length)
+      this.element.append(button("button.link.edit", "Edit", () => this.#edit(sequence, task)));
+  }
+
+  #showAnswer({ answer, display }) {
+    const text = display.answer;
+    const lines = text.split("\n").length;
+    const prose = this.#writing?.kind === "prose" ? this.#writing : null;
+    let shown =
+      typeof answer === "string"
+        ? markdown(answer)
+        : [folded(Object.assign(make("pre", text), { tabIndex: 0 }), lines, "lines")];
+    if (display.table) shown = [dataTable(display.table, "answer")];
+    if (this.#ending === "answer") this.#lastBlock?.hideAnswer();
+    // Prose that is the answer is marked where it stands, so that a selection in it is kept.
+    const isShown = prose?.all.trim() === text.trim();
+    const marked = isShown ? prose.element : add(this.element, make("div", make("div.prose", ...shown)));
+    marked.classList.add("answer");
+    if (!display.table) copyable(marked, "answer", () => text);
   }
 
   task_ended(event) {
-    const { status, answer, detail, usage, time, roles } = event;
+    const { status, detail, usage, time, roles } = event;
     this.abandon();
-    if (status === "answered" && this.#ending === "answer") {
-      const shown = typeof answer === "string" ? markdown(answer) : [make("pre", text(answer))];
-      this.element.append(make("div.prose.answer", ...shown));
-    } else if (status !== "answered") {
-      this.element.append(make(`p.notice.${status}`, make("strong", `${ENDINGS[status]}. `), detail));
-    }
+    if (status === "answered") this.#showAnswer(event);
+    else this.element.append(make(`p.notice.${status}`, make("strong", `${ENDINGS[status]}. `), detail));
     if (roles.length || !usage.input_tokens) return;
     const about = usage.estimated ? "~" : "";
     const count = (tokens) => about + tokens.toLocaleString("en");
-    const parts = [duration(time - this.#began), `${count(usage.input_tokens)} tokens in, ${count(usage.output_tokens)} out`];
+    const parts = [
+      duration(time - this.#began),
+      `${count(usage.input_tokens)} tokens in, ${count(usage.output_tokens)} out`,
+    ];
     if (usage.cost !== null) parts.push(`${about}$${usage.cost.toFixed(4)}`);
     this.element.append(make("p.totals", parts.join(" · ")));
   }
 
   /** Ends what a killed server left open. */
   abandon() {
-    if (this.#body !== this.element) this.step_ended({ time: this.#timeline.latest });
+    if (this.#body !== this.element) this.step_ended({ ending: "", time: this.#timeline.latest });
     for (const [id, { element }] of this.calls) {
-      if (element.matches(".running")) this.call_ended({ id, status: "interrupted" });
+      if (element.matches(".running"))
+        this.call_ended({ id, status: "cancelled", result: "", time: this.#timeline?.latest });
     }
   }
 
@@ -95,8 +129,8 @@ export class Speaker {
 
   text_written(event) {
     this.#write("prose", event, () => {
-      const element = make("div.prose");
-      return { element, show: (all) => element.replaceChildren(...markdown(all)) };
+      const prose = make("div.prose");
+      return { element: make("div", prose), show: (all) => patch(prose, markdown(all)) };
     });
   }
 
@@ -104,14 +138,14 @@ export class Speaker {
     this.#write("reasoning", event, () => {
       const inner = make("p");
       const element = make("details.reasoning", make("summary", "Reasoning"), inner);
-      return { element, show: (all) => (inner.textContent = all.trim()) };
+      return { element, show: (all) => patch(inner, [all.trim()]) };
     });
   }
 
   block_started({ language, time }) {
     this.#timeline?.wrote(time);
     this.#block?.close();
-    this.#block = new Block(language);
+    this.#block = this.#lastBlock = new Block(language);
     this.#body.append(this.#block.element);
   }
 
@@ -132,7 +166,8 @@ export class Speaker {
 
   statement_ended(event) {
     this.#timeline?.end(event.id, event.time, event.status !== "done");
-    this.#block.end(event);
+    this.#block.end(event, this.#refused);
+    this.#refused = false;
   }
 
   output_written({ text }) {
@@ -140,20 +175,21 @@ export class Speaker {
   }
 
   image_shown({ origin, image, path }) {
-    const source = { src: `data:${image.media_type};base64,${image.data}`, alt: path ?? "An image" };
-    const figure = make("figure", Object.assign(make("img"), source));
+    const figure = inline(image, path ?? "An image");
     if (path) figure.append(make("figcaption", fileLink(path)));
     (this.calls.get(origin)?.element ?? this.#block?.results ?? this.#body).append(figure);
   }
 
-  call_started({ id, tool, arguments: values, statement, time }) {
-    this.#timeline?.begin(id, "Tools", "call", time, tool);
-    const listed = Object.entries(values).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
-    const state = make("span.state", "running");
-    const summary = make("summary", make("code", visible(clip(`${tool}(${listed.join(", ")})`, 200))), state);
-    const details = make("details", summary, argumentList(values));
-    const element = make("div.call.running", details);
-    this.calls.set(id, { element, details, state, began: time });
+  table_shown(event) {
+    const [table, call] = [dataTable(event), this.calls.get(event.origin)];
+    if (call || !this.#block) (call?.element ?? this.#body).append(table);
+    else this.#block.showTable(table);
+  }
+
+  call_started(event) {
+    const { id, statement, time } = event;
+    this.#timeline?.begin(id, "Tools", "call", time, signature(event));
+    const { element } = this.calls.set(id, callLine(event, "running")).get(id);
     const parent = (statement && this.#block?.results) || this.#body;
     if (++this.#stepCalls <= MOST_CALLS) parent.append(element);
     if (this.#stepCalls === MOST_CALLS) parent.append(make("p.notice", "Further calls are left out."));
@@ -172,37 +208,51 @@ export class Speaker {
 
   call_ended({ id, status, result, time }) {
     this.#timeline?.end(id, time, status !== "done");
+    if (!this.calls.has(id)) return; // It began before a restart.
     const { element, details, state, began } = this.calls.get(id);
     element.className = `call ${status}`;
     state.textContent = status === "done" ? duration(time - began) : status;
-    if (status === "cancelled") state.textContent = result === "It was not made." ? "not made" : "stopped: outcome unknown";
-    if (result) details.append(make("pre", visible(clip(result, 20_000))));
+    if (status === "cancelled")
+      state.textContent = result === "It was not made." ? "not made" : "stopped: outcome unknown";
+    if (result)
+      details.append(folded(make("pre", visible(clip(result, 20_000))), Math.ceil(result.length / 60), "lines"));
   }
 
   call_repaired({ tool, detail }) {
-    this.notice({ text: `Mended a call of ${tool}: ${detail}`, level: "info" });
+    this.notice({ text: `Repaired a call of ${tool}: ${detail}`, level: "info" });
   }
 
   call_refused({ detail }) {
     this.notice({ text: detail, level: "warning" });
   }
 
-  approval_requested({ id, tool, time }) {
-    this.#sources.set(`approval ${id}`, tool);
-    this.#timeline?.begin(`approval ${id}`, "You", "deciding", time, `Deciding on ${tool}`);
+  approval_requested(event) {
+    this.#requests.set(event.id, event);
+    this.#timeline?.begin(`approval ${event.id}`, "You", "deciding", event.time, `Deciding on ${signature(event)}`);
   }
 
-  approval_answered({ id, approved, note, time }) {
+  approval_answered({ id, approved, cancelled, note, time }) {
     this.#timeline?.end(`approval ${id}`, time);
-    const said = `${approved ? "Allowed" : "Did not allow"} ${this.#sources.get(`approval ${id}`)}. ${note}`;
-    (this.#block?.results ?? this.#body).append(make("p.notice", said));
+    if (approved || !this.#requests.has(id)) return;
+    const { element, state } = callLine(this.#requests.get(id), "cancelled");
+    state.textContent = cancelled ? "not made" : "refused";
+    this.#refused = !cancelled;
+    (this.#block?.results ?? this.#body).append(element, note && make("p.notice", note));
   }
 
   file_edited({ path, diff }) {
     const kinds = { "+": ".added", "-": ".removed", "@": ".hunk" };
-    const lines = visible(diff.slice(Math.max(0, diff.search(/^@@/m)))).trimEnd().split("\n");
+    const lines = visible(diff.slice(Math.max(0, diff.search(/^@@/m))))
+      .trimEnd()
+      .split("\n");
     const shown = lines.slice(0, 2000).map((line) => make(`div${kinds[line[0]] ?? ""}`, line));
-    this.#body.append(make("div.block", make("div.language", "edited ", fileLink(path)), make("pre.diff", ...shown)));
+    this.#body.append(
+      make(
+        "div.block",
+        make("div.language", "edited ", fileLink(path)),
+        folded(Object.assign(make("pre.diff", ...shown), { tabIndex: 0 }), shown.length, "lines"),
+      ),
+    );
   }
 
   plan_updated({ steps, done }) {
@@ -212,9 +262,7 @@ export class Speaker {
   }
 
   observed({ text, images }) {
-    const pictures = images.map(({ media_type, data }) =>
-      make("figure", Object.assign(make("img"), { src: `data:${media_type};base64,${data}`, alt: "The view" })),
-    );
+    const pictures = images.map((image) => inline(image, "The view"));
     const details = make("details", make("summary", "Observation"), make("pre", visible(clip(text, 20_000))));
     this.#body.append(make("div.call.done", details, ...pictures));
   }
@@ -223,6 +271,10 @@ export class Speaker {
     const verdict = success === null ? "Ended" : success ? "Succeeded" : "Did not succeed";
     const listed = Object.entries(metrics).map(([name, value]) => `${name} ${value}`);
     this.notice({ text: `${verdict} in ${environment}. ${listed.join(", ")}`, level: "info" });
+  }
+
+  access_granted({ kind, target }) {
+    this.notice({ text: `The sandbox was given access (${kind}): ${target}`, level: "info" });
   }
 
   history_compacted() {

@@ -3,7 +3,7 @@
 import { duration, make, redraw } from "./dom.js";
 
 const MOST_BARS = 400;
-const MOST_TRACKS = 6;
+const MOST_TRACKS = 32;
 const TICK_MS = 100;
 
 export class Timeline {
@@ -86,14 +86,13 @@ export class Timeline {
   }
 }
 
-/** Spans that overlap go on separate tracks. */
+/** Spans that overlap go on separate tracks. Those that would need more are left out. */
 function tracks(spans) {
   const found = [];
   for (const span of spans) {
     const free = found.find((track) => track.at(-1).end <= span.start);
     if (free) free.push(span);
     else if (found.length < MOST_TRACKS) found.push([span]);
-    else found.at(-1).push(span);
   }
   return found;
 }

@@ -1,7 +1,8 @@
 // Hands each event to the agent or role that it comes from, and keeps the approvals that wait.
 
-import { add, button, make, visible } from "./dom.js";
-import { Speaker, argumentList } from "./speaker.js";
+import { approvalCard } from "./approvals.js";
+import { add, make } from "./dom.js";
+import { Speaker } from "./speaker.js";
 
 export class Transcript {
   running = false;
@@ -11,10 +12,11 @@ export class Transcript {
   #element;
   #tray;
   #answer;
+  #edit;
   #skew = 0;
 
-  constructor(element, tray, answer) {
-    [this.#element, this.#tray, this.#answer] = [element, tray, answer];
+  constructor(element, tray, answer, edit) {
+    [this.#element, this.#tray, this.#answer, this.#edit] = [element, tray, answer, edit];
     element.replaceChildren();
     tray.replaceChildren();
   }
@@ -26,21 +28,22 @@ export class Transcript {
   show(event) {
     const { type, parent } = event;
     this.#skew = event.time - Date.now() / 1000;
+    if (type === "rewound") return this.#rewind(event);
     const owner = type === "call_ended" && this.#detached.get(event.id);
     if (owner) return owner.call_ended(event);
     if (type === "task_started" || !this.#speakers.has(parent)) this.#begin(event);
     this.#speakers.get(parent)[type]?.(event);
     if (type === "call_detached") this.#detached.set(event.id, this.#speakers.get(parent));
-    if (type === "approval_requested") this.#ask(event);
+    if (type === "approval_requested") this.#cards.set(event.id, add(this.#tray, approvalCard(event, this.#answer)));
     if (type === "approval_answered") this.#dismiss(event.id);
     if (type === "task_started" && !parent) this.running = true;
     if (type === "task_ended") {
       this.#speakers.delete(parent);
       if (parent) return;
       this.running = false;
-      this.#speakers.forEach((role) => role.abandon());
+      for (const role of this.#speakers.values()) role.abandon();
       this.#speakers.clear();
-      [...this.#cards.keys()].forEach((id) => this.#dismiss(id));
+      if (event.status !== "waiting") for (const id of [...this.#cards.keys()]) this.#dismiss(id);
     }
   }
 
@@ -51,24 +54,15 @@ export class Transcript {
       place = add(place, make("details.role", make("summary", roles.at(-1))));
       place.open = true;
     }
-    this.#speakers.set(parent, new Speaker(place, () => Date.now() / 1000 + this.#skew));
+    this.#speakers.set(parent, new Speaker(place, () => Date.now() / 1000 + this.#skew, this.#edit));
   }
 
-  #ask({ id, tool, arguments: values, roles }) {
-    const note = Object.assign(make("input"), { placeholder: "Why not? (optional)", ariaLabel: "Why not?" });
-    const decide = (approved) => () => this.#answer({ type: "approval", id, approved, note: note.value });
-    note.onkeydown = (event) => {
-      if (event.key !== "Enter" || event.isComposing) return;
-      event.preventDefault();
-      decide(false)();
-    };
-    const card = make(
-      "section.approval",
-      make("h2", `Allow ${roles.at(-1) ?? "the agent"} to call `, make("code", visible(tool)), "?"),
-      argumentList(values),
-      make("div.controls", note, button("button", "Refuse", decide(false)), button("button.primary", "Allow", decide(true))),
-    );
-    this.#cards.set(id, add(this.#tray, card));
+  #rewind({ to, detail }) {
+    const tasks = [...this.#element.children];
+    const first = tasks.findIndex((each) => Number(each.dataset.sequence) >= to);
+    for (const each of first < 0 ? [] : tasks.slice(first)) each.remove();
+    this.#speakers.clear();
+    if (detail) this.#element.append(make("p.notice", detail));
   }
 
   #dismiss(id) {

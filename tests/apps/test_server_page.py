@@ -1,49 +1,20 @@
 """The web page, in real Chromium."""
 
 import asyncio
-import shutil
 
-import pytest
-import pytest_asyncio
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from midstream import Agent
 from midstream.models import ScriptedModel
 from tests.apps.test_server import NO_CODE, TOKEN, answer, pay, serving
+from tests.support import page as support
 from tests.support.agents import python
+from tests.support.page import enter, in_a_browser
 
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 MARKUP = "<img src=x onerror=alert(1)>"
 
-pytestmark = [
-    pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH."),
-    pytest.mark.asyncio(loop_scope="module"),
-]
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    expect.set_options(timeout=60_000)
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def page(browser):
-    """Fails a test in which a script throws or the page breaks its own content policy."""
-    page, faults = await browser.new_page(), []
-    page.set_default_timeout(60_000)
-    page.on("pageerror", faults.append)
-    page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
-    yield page
-    await page.close()
-    assert not faults
-
-
-async def enter(page, text):
-    await expect(page.get_by_label("Message")).to_be_focused()
-    await page.keyboard.insert_text(text)
-    await page.keyboard.press("Enter")
+pytestmark = in_a_browser
+browser, page = support.browser, support.page
 
 
 async def test_statements_show_their_states_and_a_correction_cuts_them(tmp_path, page):
@@ -84,7 +55,7 @@ async def test_an_upload_becomes_a_table_a_plot_a_diff_and_a_download(tmp_path, 
         await expect(page.locator(".output")).to_contain_text("Oslo,3")
         await expect(page.locator("figure img")).not_to_have_js_property("naturalWidth", 0)
         await expect(page.locator(".added")).to_have_text("+Oslo leads")
-        await expect(page.locator("#files button")).to_have_count(3)
+        await expect(page.locator("#files .name")).to_have_count(3)
         async with page.expect_download() as download:
             await page.get_by_role("button", name="the notes").click()
         assert (await (await download.value).path()).read_text() == "Oslo leads\n"
@@ -98,9 +69,11 @@ async def test_a_roles_call_is_approved_by_keyboard_and_all_it_says_stays_text(t
         await page.goto(f"{client.url}/#token={TOKEN}")
         await enter(page, MARKUP)
         await expect(page.locator(".approval h2")).to_have_text("Allow clerk to call pay?")
+        await expect(page.get_by_role("button", name="Refuse")).to_be_enabled()
         await page.get_by_label("Why not?").fill("Pay more.")
         await page.keyboard.press("Enter")
         await expect(page.locator(".approval dd")).to_have_text("2")
+        await expect(page.get_by_role("button", name="Refuse")).to_be_enabled()
         await page.keyboard.press("Shift+Tab")
         await page.keyboard.press("Enter")
         await expect(page.locator(".call .role .output")).to_have_text(f"paid 2 {MARKUP}")
@@ -126,7 +99,7 @@ async def test_it_asks_for_the_token_shows_the_past_and_outlasts_a_restart(tmp_p
     await expect(page.get_by_role("status")).to_have_text("Reconnecting…")
     await enter(page, "Kept.")
     await expect(page.locator("#problem")).to_have_text("The server cannot be reached.")
-    await expect(page.get_by_label("Message")).to_have_value("Kept.")
+    await expect(page.get_by_label("Message", exact=True)).to_have_value("Kept.")
     async with serving(tmp_path, "Second answer.", agent=NO_CODE, port=port):
         await page.keyboard.press("Enter")
         await expect(page.locator(".prose")).to_have_text(["First answer.", "Second answer."])
@@ -142,27 +115,29 @@ async def test_a_late_refusal_of_an_old_token_does_not_ask_again(tmp_path, page)
         listed = await page.evaluate(
             """async (token) => {
                 const asked = (await import("/page/api.js")).conversations();
-                sessionStorage.setItem("token", token);
+                localStorage.setItem("token", token);
                 return asked;
             }""",
             TOKEN,
         )
-    assert listed == []
+    assert listed == {"conversations": []}
 
 
 MARKDOWN = {
     "# A\r\n**b *c*** `*d*`": "<h2>A</h2><p><strong>b <em>c</em></strong> <code>*d*</code></p>",
     "a_b_c, 2 * 3 * 4, \\*x\\*": "<p>a_b_c, 2 * 3 * 4, *x*</p>",
-    "3. a\n   - b\n\n4. c": '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li>'
+    "3. a\n   - b\n\n4. c": '<ol start="3"><li><p>a</p><ul><li>b</li></ul></li>'
     "<li><p>c</p></li></ol>",
-    "> a\n\n---\n```\n<b>\n\n": "<blockquote><p>a</p></blockquote><hr><pre>&lt;b&gt;\n\n</pre>",
-    "So:\n| a | b |\n|---|--:|\n| x\\|y | 1 |": '<p>So:</p><div class="table"><table><thead><tr>'
+    "> a\n\n---": "<blockquote><p>a</p></blockquote><hr>",
+    "2**3 + 4**2, a*b*c, __init__, $5 and $9": "<p>2**3 + 4**2, a*b*c, __init__, $5 and $9</p>",
+    "So:\n| a | b |\n|---|--:|\n| x\\|y | 1 |": '<p>So:</p><div class="table" tabindex="0">'
+    "<table><thead><tr>"
     '<th>a</th><th class="right">b</th></tr></thead><tbody><tr><td>x|y</td>'
     '<td class="right">1</td></tr></tbody></table></div>',
-    "[a](javascript:alert(1)) <b>": "<p>a &lt;b&gt;</p>",
-    "![a](https://x.example/i)": '<p><a href="https://x.example/i" title="https://x.example/i" '
-    'target="_blank" rel="noopener noreferrer">a</a></p>',
-    ">" * 5_000: "<blockquote>" * 9 + f"<p>{'&gt;' * 4_991}</p>" + "</blockquote>" * 9,
+    "[a](javascript:alert(1)) <b>": "<p>[a](javascript:alert(1)) &lt;b&gt;</p>",
+    "![a](https://x.example/i)": '<p><span><a href="https://x.example/i" '
+    'title="https://x.example/i" target="_blank" rel="noopener noreferrer">a</a></span></p>',
+    ">" * 5_000: "<blockquote>" * 20 + "</blockquote>" * 20,
 }
 
 
