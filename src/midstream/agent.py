@@ -20,6 +20,7 @@ from midstream.messages import Image, Message
 from midstream.models.default import default_model
 from midstream.models.loading import load_model
 from midstream.models.protocol import Model
+from midstream.notebook import NotebookView, in_a_notebook
 from midstream.runtime.approvals import Approvals
 from midstream.runtime.bus import OnEvent
 from midstream.runtime.conversation import Conversation
@@ -228,7 +229,7 @@ class Agent(AgentSettings, Generic[Output]):
         chat = Conversation[Output](self, options, on_event)
         chat._bus.reader = None  # Nobody reads the events, so none are kept.
         if not on_event:
-            chat._bus.observers.append(_log_warning)
+            chat._bus.observers.append(NotebookView() if in_a_notebook() else _log_warning)
         async with (
             chat,
             aclosing(chat.send(task, images, approvals=approvals, variables=variables)) as events,

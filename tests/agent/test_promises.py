@@ -232,3 +232,19 @@ async def test_a_read_only_tool_that_is_added_to_ask_is_asked_about(tmp_path):
         chat.ask.append("price")
         asked = [x async for x in chat.send("Go.") if isinstance(x, e.ApprovalRequested)]
     assert chat.result.answer == [2, 2] and len(asked) == 2
+
+
+async def test_a_cut_reaches_a_role_inside_a_role_before_its_tool_starts(tmp_path):
+    def pay() -> None:
+        paid.append(1)
+
+    def cut_at_the_yes(chat, event):
+        if isinstance(event, e.ApprovalAnswered):
+            chat.cut()
+
+    paid, role = [], Agent(name="r0", tools=[tool(pay, approve=True)])
+    for number in 1, 2, 3:
+        role = Agent(name=f"r{number}", tools=[role])
+    replies = [python(f"r{number}('Go.')") for number in (3, 2, 1, 0)] + [python("pay()")]
+    options = {"tools": [role], "approve": lambda _: True, "on_event": cut_at_the_yes}
+    assert (await run(tmp_path, *replies, **options)).result.status == "cut" and not paid

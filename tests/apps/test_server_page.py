@@ -77,7 +77,7 @@ async def test_a_roles_call_is_approved_by_keyboard_and_all_it_says_stays_text(t
         await page.keyboard.press("Shift+Tab")
         await page.keyboard.press("Enter")
         await expect(page.locator(".call .role .output")).to_have_text(f"paid 2 {MARKUP}")
-        await expect(page.locator(".answer")).to_have_text(MARKUP)
+        await expect(page.locator(".answer")).to_have_text([MARKUP, MARKUP])
         await expect(page.locator("h1")).to_have_text(MARKUP)
         await expect(page.locator("img[onerror], .approval")).to_have_count(0)
     assert "Pay more." in script.requests[1].messages[-1].text

@@ -112,7 +112,7 @@ async def test_edit_branch_undo_export_rename_and_delete(tmp_path, page):
         await expect(page.locator("h1")).to_have_text("Branch of One.")
         await expect(page.locator(".said")).to_have_text(["One.", "Two. Again."])
         await enter(page, "Here?")
-        await expect(page.locator(".answer").nth(2)).to_have_text("1")
+        await expect(page.locator(".answer")).to_have_text("1")
         await act(page, "rename")
         await page.get_by_label("Title").fill("Mine")
         await page.keyboard.press("Enter")

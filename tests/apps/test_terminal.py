@@ -268,3 +268,34 @@ async def test_scrolling_holds_its_place_in_a_narrow_window_and_a_drag_copies(tm
         await person.until(lambda: person.app.clipboard == "line 0.\n  line")
         await person.does("/copy", "line 199.")
         await person.until(lambda: person.app.clipboard == "".join(lines).strip())
+
+
+async def test_escape_twice_goes_back_to_a_message_with_its_variables(tmp_path):
+    codes = "x = 1\nfinal_answer('one')", "x = 2\nfinal_answer('two')", "final_answer(x + 40)"
+    model = ScriptedModel(*map(python, codes))
+    async with chatting(tmp_path, model) as person:
+        await person.does("First.", "one")
+        await person.does("Second.", "two")
+        person.press("escape", "escape")
+        await person.sees("1  Second.", "2  First.")
+        person.press("enter")
+        await person.until(lambda: person.app.prompt.text.strip() == "Second.")
+        await person.does("", "Went back to before: Second.", "41")
+    assert "x = 2" not in told(model)
+
+
+async def test_ask_leaves_the_workspace_alone_and_grants_can_be_taken_back(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    (data := tmp_path / "data").mkdir()
+    model = ScriptedModel(python("open('made', 'w')"), "I could not.", "A summary.")
+    async with chatting(work, model, size=(160, 70)) as person:
+        await person.does("/ask How would I make it?", "I could not.")
+        assert "read-only" in told(model) and not (work / "made").exists()
+        await person.does(f"/allow {data}", str(data))
+        await person.does("/permissions", "in this conversation")
+        await person.does("/permissions revoke 2", "lists no number 2")
+        person.app.prompt.clear()
+        await person.does("/permissions revoke 1")
+        await person.until(lambda: not person.session.conversation.permissions.grants)
+        await person.does("/compact", "summarised")
+        await person.does("/clear", "A new conversation")

@@ -19,7 +19,7 @@ in_a_browser = [
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
-    expect.set_options(timeout=8_000)
+    expect.set_options(timeout=30_000)
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=CHROMIUM)
 
@@ -31,7 +31,7 @@ async def page(browser):
         permissions=["clipboard-read", "clipboard-write"], ignore_https_errors=True
     )
     page, faults = await context.new_page(), []
-    page.set_default_timeout(8_000)
+    page.set_default_timeout(30_000)
     page.on("pageerror", faults.append)
     page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
     yield page

@@ -14,7 +14,7 @@ from rich.text import Text
 from midstream import events as e
 from midstream.apps import transcript as t
 from midstream.apps.printable import printable
-from midstream.apps.wording import score_text, usage_text
+from midstream.apps.wording import rewind_text, score_text, usage_text
 from midstream.util.plural import counted
 
 _MARKS = {
@@ -179,6 +179,8 @@ class Progress:
                 self._print([Text(f"{'    ' * len(task.roles)}Step {number}", "bold")])
             case e.StepEnded(_, "person" | "stopped"):
                 self._print_prose(task)
+            case e.Rewound() as rewound:
+                self._print([Text(printable(rewind_text(rewound)), "yellow")])
             case e.Notice(text, level):
                 self._print([Text(printable(text), "yellow" if level == "warning" else "dim")])
             case e.CallRepaired(tool, _, detail):

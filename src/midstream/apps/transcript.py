@@ -319,7 +319,6 @@ class Transcript:
                 call = Call(now.task, _running(now), id, tool, arguments, "asking")
                 yield from self._open(now, call)
             case e.ApprovalAnswered(approved=True) if call and call.tool == REQUEST_ACCESS:
-                yield self._close(call, "done", "")
                 yield self._close(call, "done", "Allowed.")
             case e.ApprovalAnswered(approved=True) if call:
                 call.state = "approved"

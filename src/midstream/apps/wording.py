@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from midstream.events import Event, Scored
+from midstream.events import Event, Rewound, Scored
 from midstream.messages import Usage
 
 if TYPE_CHECKING:
@@ -64,3 +64,7 @@ def event_json(event: Event) -> str:
         return json.dumps(event.to_dict(), allow_nan=False)
     except ValueError:
         return json.dumps(json.loads(json.dumps(event.to_dict()), parse_constant=lambda _: None))
+
+
+def rewind_text(event: Rewound) -> str:
+    return f"Went back to before: {' '.join(event.task[:80].split())}\n{event.detail}".rstrip()

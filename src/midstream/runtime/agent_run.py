@@ -218,8 +218,10 @@ class AgentRun:
             raise RoleError("Roles are nested as deeply as they may be. Do this task yourself.")
         task = Task(text, (), role.limits, self._task)
         task.variables = data
-        work = self._run_role(role, task, current_call.get())
-        await run_to_end(work, partial(task.stop, "cut", "Its caller was stopped."))
+        call, stop = current_call.get(), partial(task.stop, "cut", "Its caller was stopped.")
+        # A cancellation takes a turn of the loop for each level, in which a tool could start.
+        with call.deadline.on_cancel(stop):
+            await run_to_end(self._run_role(role, task, call), stop)
         return task
 
     async def _run_role(self, role: AgentSettings, task: Task, call: CallRecord) -> None:

@@ -1,5 +1,6 @@
 """A conversation's events as JSON Lines, Markdown, a notebook or a Python script."""
 
+import ast
 import json
 import keyword
 import re
@@ -19,6 +20,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MARKUP = re.compile(r"[\\`<\[&~$#]|^[ \t]*(?=[=-]+[ \t]*$)", re.MULTILINE)
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b", re.MULTILINE)
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MAGIC = re.compile(r"^([ \t]*)(?:(\w+) *= *)?(!|%%?)(?=[\w./~$])(.*)$", re.MULTILINE)
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]*")
 _REPLAY = """\
 # Tools ran outside the kernel. Here each one gives back what it returned then.
@@ -42,17 +44,29 @@ def _replayed(calls):
 _NOTEBOOK_HELPERS = """\
 def final_answer(value):
     return value
+
+
+def request_access(*_, **__):
+    pass
 """
 _SCRIPT_HELPERS = """\
 def final_answer(value):
     print(value)
 
 
-def _shell(command):
+def request_access(*_, **__):
+    pass
+
+
+display = print
+
+
+def _shell(command, capture=False):
     import subprocess
 
     print(end="", flush=True)
-    subprocess.run(["bash", "-c", command])
+    done = subprocess.run(["bash", "-c", command], capture_output=capture, text=True)
+    return done.stdout.splitlines() if capture else None
 
 
 def _failed(source):
@@ -106,6 +120,29 @@ def to_script(log: Events) -> str:
         elif isinstance(item, str):
             parts.append(_commented(item))
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _without_magics(source: str) -> str:
+    """A script has no `!command` or `%magic`, and installs nothing unasked."""
+
+    def line(found: re.Match[str]) -> str:
+        indent, name, mark, rest = found.groups()
+        word, _, argument = rest.partition(" ")
+        if re.search(r"\bpip3? install\b", rest):
+            call = f"None  # It needs: {_visible(rest)}"
+        elif mark == "!" or word in ("pip", "ls", "cat", "pwd", "mkdir"):
+            call = f"_shell({rest!r}, {bool(name)})"
+        elif word == "cd":
+            call = f"__import__('os').chdir({argument.strip()!r})"
+        else:
+            call = argument if (mark, word) == ("%", "time") else "None"
+        return f"{indent}{name} = {call}" if name else indent + call
+
+    try:
+        ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return _MAGIC.sub(line, source)
+    return source
 
 
 def _preamble(story: "_Story", helpers: str) -> str:
@@ -208,7 +245,8 @@ class _Run:
                 yield each.as_cell_output()
 
     def as_script(self) -> str:
-        code = "\n".join(self.sources)
+        plain = map(_without_magics, self.sources) if self.language == "python" else self.sources
+        code = "\n".join(plain)
         if not self.is_repeatable():
             code = _commented(f"Not run here ({self.language}, {self.status}):\n{code}")
         elif self.language == "shell":

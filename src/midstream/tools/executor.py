@@ -73,6 +73,8 @@ class CallRecord:
     """Set by a hook if the model must see something after the call, as after a `print`."""
     ends_task: bool = False
     """Set by a hook if nothing is left to do after the call."""
+    deadline: Deadline = field(default_factory=lambda: Deadline(None))
+    """It is cancelled when the call must stop."""
 
 
 current_call: ContextVar[CallRecord] = ContextVar("current_call")
@@ -122,7 +124,8 @@ class ToolExecutor:
 
     async def execute(self, call: CallRecord, deadline: Deadline | None = None) -> ToolResult:
         """Raises `Refusal`, `Denied`, `Deferred`, `Cancelled`, or whatever the tool raises."""
-        tool, deadline = call.tool, deadline or Deadline(None)
+        tool, deadline = call.tool, deadline or call.deadline
+        call.deadline = deadline
         checked = call.checked = call.checked or check(tool, call.arguments, call.exact)
         context = Context(self.deps, call_id=call.id, conversation=self.conversation)
         with deadline.interruptible():

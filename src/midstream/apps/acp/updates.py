@@ -14,7 +14,7 @@ from midstream.apps.acp.cards import Card, Status, image_block, text_block
 from midstream.apps.acp.markdown import fenced
 from midstream.apps.commands import Reply
 from midstream.apps.printable import printable
-from midstream.apps.wording import score_text
+from midstream.apps.wording import rewind_text, score_text
 from midstream.messages import Image
 from midstream.runtime.builtins import EDIT_FILE
 
@@ -128,6 +128,8 @@ class Updates:
                 self._say("")
             case e.Notice(text) if not self._replay:
                 self._say(fenced(printable(text)))
+            case e.Rewound() as rewound:
+                self._say(fenced(printable(rewind_text(rewound))))
             case e.HistoryCompacted():
                 self._say("The earlier conversation was summarised.")
             case e.Scored() as scored:

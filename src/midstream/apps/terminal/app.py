@@ -27,6 +27,7 @@ from midstream.store.log import Log
 
 _SHORTEST_FRAME, _LONGEST_FRAME = 1 / 30, 0.25
 _FLASH_SECONDS = 2.0
+_ESCAPE_AGAIN = "Press Esc again to go back to an earlier message."
 _QUEUED_SHOWN = 3
 _CONVERSATIONS_RECALLED = 20
 
@@ -147,6 +148,11 @@ class ChatApp(App[None], inherit_bindings=False):
     def action_cut(self) -> None:
         if self.session.busy or self.session.queue:
             self.session.cut()
+        elif self._flash and self._flash[0] == _ESCAPE_AGAIN and not self.prompt.text:
+            self.prompt.put_back("/rewind ")
+            return
+        elif not self.prompt.text and commands.earlier_messages(self.session):
+            self._say_briefly(_ESCAPE_AGAIN)
         self.menu.offer([])
         self.action_bottom()
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import mimetypes
+import re
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
@@ -15,10 +16,12 @@ import typer
 from midstream.apps import commands as shared
 from midstream.apps.commands import Reply, Usage
 from midstream.apps.setup import model_name
+from midstream.apps.terminal.mentions import as_typed
 from midstream.apps.terminal.session import Job, Session
 from midstream.errors import MidstreamError
 from midstream.models.loading import load_model
 from midstream.reply.pieces import Language
+from midstream.runtime.rewinding import turns_of
 from midstream.store.log import Log
 from midstream.tools.results import IMAGE_TYPES
 
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 LANGUAGES: dict[str, Language] = {">": "python", "!": "shell"}
 _KEYS = [
     ("Esc", "Cut the model and its code. Then type a correction."),
+    ("Esc Esc", "Pick an earlier message to edit and go on from."),
     ("Ctrl+R", "Retry."),
     ("Enter", "Send. While the model works, it gets the line at its next step."),
     ("Ctrl+J", "New line. Or Alt+Enter, or \\ and Enter."),
@@ -116,6 +120,26 @@ async def _resume(session: Session, id: str) -> Reply:
     return Reply()
 
 
+def earlier_messages(session: Session) -> list[tuple[str, str]]:
+    """What can be gone back to, the latest first: how many tasks ago it was, and its start."""
+    if not (session.agent.log and session.chat):
+        return []
+    turns = turns_of(Log(session.agent.store), session.chat.id)[::-1]
+    return [
+        (str(n), " ".join(as_typed(each.task)[:200].split())) for n, each in enumerate(turns, 1)
+    ]
+
+
+async def _rewind(session: Session, number: str) -> Reply:
+    if not number and earlier_messages(session):
+        session.give_back("/rewind ")  # This opens the menu of them.
+        return Reply()
+    if number and not re.fullmatch("[0-9]{1,9}", number):
+        raise MidstreamError("Write it as: /rewind N, to go back N messages.")
+    session.give_back(as_typed((await session.conversation.rewind(int(number or 1))).task))
+    return Reply()
+
+
 async def _new(session: Session, _: str) -> Reply:
     await session.open(False)
     return Reply("A new conversation, with a fresh kernel.")
@@ -187,6 +211,7 @@ _OWN: dict[str, tuple[Usage, Callable[[Session, str], Awaitable[Reply]]]] = {
     "/step": (Usage("Ask before each statement and edit, or stop.", waits=False), _step),
     "/model": (Usage("Go on with another model.", "[NAME [URL]]"), _model),
     "/resume": (Usage("Go back to a past conversation.", "[ID]"), _resume),
+    "/rewind": (Usage("Go back to a message, with its variables and files.", "[N]"), _rewind),
     "/new": (Usage("Start afresh. So does /clear."), _new),
     "/open": (Usage("Open the last figure, or another.", "[N]", waits=False), _open),
     "/good": (Usage("Mark the last task as done well."), partial(_mark, True)),

@@ -12,7 +12,7 @@ from textual.widgets import OptionList, TextArea
 
 from midstream.apps.printable import printable
 from midstream.apps.terminal import mentions
-from midstream.apps.terminal.commands import COMMANDS, past_conversations
+from midstream.apps.terminal.commands import COMMANDS, earlier_messages, past_conversations
 from midstream.apps.terminal.session import Session
 
 _MOST_CHOICES = 50
@@ -167,13 +167,15 @@ class Prompt(TextArea):
             self._typed = column
             found = (name for name in COMMANDS if name.startswith(self.text.lower()))
             choices = [Choice(name, COMMANDS[name].about, name not in _TAKE_MORE) for name in found]
-        elif match := re.fullmatch(r"/resume (.*)", self.text):
+        elif match := re.fullmatch(r"(/resume|/rewind) (.*)", self.text):
             if self._past is None:
-                self._past = past_conversations(self._session)
-            self._typed, wanted = len(match[1]), match[1].casefold()
+                listed = past_conversations if match[1] == "/resume" else earlier_messages
+                self._past = listed(self._session)
+            self._typed, wanted = len(match[2]), match[2].casefold()
             choices = [
                 Choice(*p, sends=True) for p in self._past if wanted in " ".join(p).casefold()
             ]
+            choices.sort(key=lambda each: each.text != wanted)
         elif (match := mentions.BEING_TYPED.search(before)) and self.text[0] not in ">!":
             if self._files is None:
                 self._files = await asyncio.to_thread(mentions.list_files, self._session.workspace)

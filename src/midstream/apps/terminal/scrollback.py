@@ -11,7 +11,7 @@ from midstream.apps.terminal.code import MARKS, CodeBlock, StatementLines
 from midstream.apps.terminal.entries import Entry, Folded, Line, shorten
 from midstream.apps.terminal.markdown import MarkdownWriter
 from midstream.apps.terminal.mentions import as_typed
-from midstream.apps.wording import score_text
+from midstream.apps.wording import rewind_text, score_text
 
 _INDENT = Text("  ")
 _RESULT_CHARS = 80
@@ -214,6 +214,8 @@ class Scrollback:
                 place.gap().nest(_INDENT).add(Folded("dim", 6, 2, text))
             case e.Scored():
                 place.gap().say(score_text(event), "cyan", "· ")
+            case e.Rewound():
+                place.gap().say(rewind_text(event), "yellow", "↶ ")
             case e.HistoryCompacted():
                 place.gap().say("The earlier conversation was summarised.", "dim", "· ")
             case e.CallRepaired(tool, _, detail):

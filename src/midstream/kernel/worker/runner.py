@@ -362,6 +362,9 @@ class Runner:
             raise RuntimeError(f"{name}() can only be called while a block is running.")
         if block.halted:
             raise Halted
+        figures = sys.modules.get(f"{__package__}.figures")
+        if name == "final_answer" and main and figures and "matplotlib.pyplot" in sys.modules:
+            figures.show()  # The block will have no end at which to show them.
         answer = self.shielded(lambda: self.ask(block, name, arguments, main))
         if "value" in answer:
             return answer["value"]

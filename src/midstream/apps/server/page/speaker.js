@@ -46,6 +46,7 @@ export class Speaker {
 
   #requests = new Map();
   #refused = false;
+  #acted = false;
   #edit;
 
   constructor(parent, now, edit) {
@@ -121,10 +122,21 @@ export class Speaker {
   }
 
   message_added({ message }) {
+    if (!this.#began) return this.#inherit(message);
     // Between steps, what the model is told is a person's correction, or a nudge of ours.
     if (!this.#ending || this.#body !== this.element || message.role !== "user") return;
     const said = message.parts.map((part) => part.text ?? "").join("\n");
     this.element.append(make(this.#ending === "person" ? "p.said" : "p.notice", said));
+  }
+
+  /** A branch begins with another conversation's messages, and none of its other events. */
+  #inherit({ role, parts }) {
+    const text = parts.map((part) => part.text ?? (part.arguments ? JSON.stringify(part.arguments) : "")).join("\n");
+    const isFeedback = this.#acted || parts.some((part) => part.type === "call_result");
+    this.#acted = role === "assistant" && /^```(py|bash|sh|j|t)\w*$/m.test(text);
+    if (role === "assistant") this.element.append(make("div.prose", ...markdown(text)));
+    else if (isFeedback) this.element.append(make("details.reasoning", make("summary", "Result"), make("p", text)));
+    else this.element.append(make("p.said", text));
   }
 
   text_written(event) {
