@@ -248,3 +248,17 @@ async def test_a_cut_reaches_a_role_inside_a_role_before_its_tool_starts(tmp_pat
     replies = [python(f"r{number}('Go.')") for number in (3, 2, 1, 0)] + [python("pay()")]
     options = {"tools": [role], "approve": lambda _: True, "on_event": cut_at_the_yes}
     assert (await run(tmp_path, *replies, **options)).result.status == "cut" and not paid
+
+
+async def test_a_listener_that_raised_hears_the_next_task(tmp_path):
+    def listen(event):
+        heard.append(event)
+        if len(heard) == 1:
+            raise ValueError("once")
+
+    heard, agent = [], Agent(ScriptedModel("Two."), workspace=tmp_path, code=False)
+    async with agent.conversation(on_event=listen) as chat:
+        for task in "First.", "Second.":
+            _ = [event async for event in chat.send(task)]
+    assert [each.task for each in heard if isinstance(each, e.TaskStarted)] == ["First.", "Second."]
+    assert [each.status for each in heard if isinstance(each, e.TaskEnded)] == ["answered"]

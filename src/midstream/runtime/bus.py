@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from midstream.errors import MidstreamError
-from midstream.events import Event
+from midstream.events import Event, TaskStarted
 from midstream.store.log import Journal
 from midstream.text import describe
 
@@ -76,6 +76,8 @@ class EventBus:
         self.sequence = 0
         """The log's number for the latest event that was delivered."""
         self._on_event, self._on_failure = on_event, on_failure
+        self._muted = False
+        """Whether `on_event` has raised. It is called again from the next task on."""
         self._queue: deque[_Delivery] = deque()
         self._wake, self._empty = asyncio.Event(), asyncio.Event()
         self._empty.set()
@@ -123,7 +125,7 @@ class EventBus:
                 error = await self._call_back(self._on_event, self._queue[0])
                 self._pass_to_reader()
                 if error:
-                    self._on_event = None
+                    self._muted = True
                     self._on_failure(f"The event callback failed: {describe(error)}", error)
             self._advance()
 
@@ -157,7 +159,9 @@ class EventBus:
             self._empty.set()
 
     async def _call_back(self, on_event: OnEvent, delivery: _Delivery) -> Exception | None:
-        if delivery.event is None:
+        if isinstance(delivery.event, TaskStarted) and not delivery.event.roles:
+            self._muted = False
+        if delivery.event is None or self._muted:
             return None
         self.sequence = delivery.sequence or self.sequence
         try:
