@@ -2,6 +2,8 @@
 
 import asyncio
 import socket
+import subprocess
+import sys
 from contextlib import asynccontextmanager
 from urllib.request import urlopen
 
@@ -193,3 +195,18 @@ async def test_under_landlock_the_proxy_opens_nothing_else(work, web, attempt):
     async with chatting(work, backend="landlock") as chat:
         told = await chat.does(f"import socket\n{attempt.format(port=web.server_port)}")
     assert "PermissionError" in told and not web.visits
+
+
+HOLD_THE_LISTENER = """
+from midstream.kernel.sandbox import landlock, seccomp
+from midstream.kernel.sandbox.monitor import linux
+linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+held = linux.install_filter(seccomp.numbers()["seccomp"], seccomp.compile_rules({}))
+print(landlock.obstacle())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or bool(landlock.obstacle()), reason="needs Landlock")
+def test_a_listener_that_another_program_holds_is_named():
+    said = subprocess.check_output([sys.executable, "-c", HOLD_THE_LISTENER], text=True)
+    assert "WSL2" in said and "bubblewrap" in said

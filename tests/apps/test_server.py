@@ -349,3 +349,15 @@ async def test_a_body_over_the_limit_is_refused_whether_or_not_it_says_its_lengt
             assert got.status_code == 413 and "1,048,576 bytes" in got.json()["error"]
         assert (await client.get(path)).status_code == 404
         assert (await client.put(path, content=b"x" * 2**20)).status_code == 204
+
+
+async def test_a_repeated_command_does_nothing_even_after_a_restart(tmp_path):
+    command, told = {"type": "message", "text": "Go.", "key": "k1"}, []
+    for replies in ["Once."], []:
+        async with serving(tmp_path, *replies, agent=NO_CODE) as client:
+            told += await asyncio.gather(*(client.tell("a", **command) for _ in range(3)))
+            async with client.socket("a") as events:
+                await until(events, "task_ended")
+            logged = [each["type"] for each in await client.logged("a")]
+    assert [each.json() for each in told] == [{"sequence": 1}] * 6
+    assert logged.count("task_started") == 1

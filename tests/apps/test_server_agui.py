@@ -239,3 +239,13 @@ async def test_bad_input_is_refused_before_any_run_starts(tmp_path):
             got = await client.post("/agui", json=body, headers={"last-event-id": last_id})
             assert got.status_code == status and reason in got.json()["error"]
     assert not list(tmp_path.iterdir())
+
+
+async def test_a_message_replaces_a_run_whose_client_hung_up(tmp_path):
+    replies = ["Wrong way", asyncio.Event().wait], "Right way."
+    async with serving(tmp_path, *replies, agent={"code": False}) as client:
+        async with client.stream("POST", "/agui", json=asking()) as response:
+            await anext(line async for line in response.aiter_lines() if "TEXT_MESSAGE" in line)
+        while any(each.streams for each in client.server.hub.awake):
+            await asyncio.sleep(0.01)
+        assert (await run(client, asking("Never mind.")))[-1]["result"] == "Right way."

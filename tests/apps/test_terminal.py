@@ -299,3 +299,16 @@ async def test_ask_leaves_the_workspace_alone_and_grants_can_be_taken_back(tmp_p
         await person.until(lambda: not person.session.conversation.permissions.grants)
         await person.does("/compact", "summarised")
         await person.does("/clear", "A new conversation")
+
+
+async def test_a_line_typed_meanwhile_reaches_the_next_step(tmp_path):
+    typed = asyncio.Event()
+    model = ScriptedModel(["```python\n", typed.wait, "print(1)\n```"], "Noted.")
+    async with chatting(tmp_path, model) as person:
+        person.say("Go.")
+        await person.until(lambda: model.requests)
+        person.say("In metres.")
+        await person.sees("queued: In metres.")
+        typed.set()
+        await person.sees("Noted.")
+    assert "In metres." in told(model, 1) and len(model.requests) == 2
