@@ -72,6 +72,8 @@ def _items(value: Any) -> Iterator[tuple[str, Any]]:
     match [*value.values()] if isinstance(value, dict) else None:
         case [[dict(), *_] as wrapped]:  # as in {"tasks": [...]}
             value = wrapped
+        case [*_] if isinstance(listed := value.get("tasks"), list) and "task" not in value:
+            value = listed  # The other keys describe the file.
     if isinstance(value, list):
         yield from ((f"item {n} of the list on ", item) for n, item in enumerate(value, 1))
     else:

@@ -140,3 +140,50 @@ def test_the_example():
     tasks = read_tasks(Path(__file__).parents[2] / "examples/eval/tasks.jsonl")
     assert all(task.answer or task.checker for task in tasks)
     assert tasks[0].files["catch.csv"].startswith(b"boat,")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", 'task,answer\n"Add 1, 2.",3\n'),
+        ("t.CSV", "\ufeffMy tasks;;\r\n\r\nPrompt; Expected;\r\nAdd 1, 2.;3;\r\n;;\r\n"),
+        ("t.tsv", "Question\tIdeal\nAdd 1, 2.\t3\n"),
+        ("t.json", '{"version": 1, "tasks": [{"task": "Add 1, 2.", "answer": "3"}]}'),
+        ("t.jsonl", '{"input": [{"role": "user", "content": "Add 1, 2."}], "ideal": ["3"]}'),
+    ],
+)
+def test_other_tools_files_give_the_same_tasks(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    (tmp_path / "data.csv").write_text("town,sold\nOslo,3\n")
+    for path in tmp_path / name, tmp_path:
+        assert [(each.task, each.answer) for each in read_tasks(path)] == [("Add 1, 2.", "3")]
+
+
+@pytest.mark.parametrize("answer", ["b", "Blue", 1])
+@pytest.mark.parametrize("choices", [["red", "blue"], {"A": "red", "B": "blue"}])
+def test_a_question_keeps_its_context_and_choices(tmp_path, choices, answer):
+    record = {
+        "context": "It is noon.",
+        "question": "The sky?",
+        "choices": choices,
+        "answer": answer,
+    }
+    (path := tmp_path / "t.json").write_text(json.dumps(record))
+    [task] = read_tasks(path)
+    assert task.task == "It is noon.\n\nThe sky?\n\nA. red\nB. blue\n\nAnswer with the letter."
+    assert task.answer == "B"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("town,sold\nOslo,3\n", "no column of tasks"),
+        ("task,answer\nAdd 1, 2.,3\n", "line 2 has more cells"),
+        ('task,answer\n"Add,3\n', "is not CSV"),
+        ('task,choices,answer\nSky?,"[""red""]",blue\n', "none of its choices"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, text, cause):
+    (path := tmp_path / "t.csv").write_text(text)
+    with pytest.raises(MidstreamError, match=cause):
+        read_tasks(path)

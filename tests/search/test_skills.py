@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from midstream.errors import MidstreamError
-from midstream.search.skills import BRIEF_CHARS, Skill, Skills, write_skill
+from midstream.search.skills import BRIEF_CHARS, Skill, Skills, parse_skill, write_skill
 from tests.support.agents import python, run
 
 CLEAN = "---\nname: refund\ndescription: Refund an order\n---\n\nCall refund().\nThen check.\n"
@@ -126,3 +126,8 @@ async def test_code_can_read_a_long_skill_and_its_files(tmp_path):
     assert "xx" * 50 not in brief
     code = f"final_answer(open({str(file.parent / 'rate.txt')!r}).read())"
     assert (await run(workspace, python(code), skills=tmp_path / "skills")).result.answer == "7"
+
+
+def test_a_description_keeps_its_hash():
+    text = b"---\nname: post # a comment\ndescription: Post to the #sales channel\n---\nDo it."
+    assert parse_skill("post", text).description == "Post to the #sales channel"

@@ -12,7 +12,8 @@ from typing import Any
 
 from midstream.envs.kinds import anchored
 from midstream.errors import MidstreamError
-from midstream.evals.answers import boxed
+from midstream.evals import sheets
+from midstream.evals.questions import question_and_answer
 from midstream.records import JSON_SUFFIXES, read_records, read_text
 
 _KEYS = ("id", "task", "files", "workspace", "answer", "checker", "env", "seed")
@@ -58,16 +59,21 @@ class Task:
 
 
 def read_tasks(path: str | os.PathLike[str]) -> list[Task]:
-    """The tasks in a file of JSON Lines or JSON, or in every such file under a folder."""
+    """The tasks in a file of JSON Lines, JSON or CSV, or in every such file under a folder."""
     root = Path(os.path.expanduser(path)).absolute()
     files = [root]
     if root.is_dir():
-        found = (each for each in root.rglob("*") if each.suffix.lower() in JSON_SUFFIXES)
-        files = sorted(each for each in found if not _is_hidden(each.relative_to(root)))
+        found = sorted(each for each in root.rglob("*") if not _is_hidden(each.relative_to(root)))
+        kinds = JSON_SUFFIXES, sheets.SUFFIXES
+        files = [each for kind in kinds for each in found if each.suffix.lower() in kind]
     tasks: list[Task] = []
     contents = _Contents()
     for file in files:
-        records = list(read_records(file))
+        is_sheet = file.suffix.lower() in sheets.SUFFIXES
+        is_data = is_sheet and (file.resolve() in contents.read or not sheets.holds_tasks(file))
+        if is_data and file != root:
+            continue
+        records = list(sheets.read_rows(file) if is_sheet else read_records(file))
         stem = "" if file == root else file.relative_to(root).with_suffix("").as_posix()
         for number, (place, record) in enumerate(records, 1):
             name = f"{stem}:{number}" if stem and len(records) > 1 else stem or str(number)
@@ -130,7 +136,7 @@ def _tasks(record: dict[str, Any], name: str, file: Path, contents: _Contents) -
     for key in said.keys() - _KEYS:
         if close := get_close_matches(key, set(_KEYS) - said.keys(), n=1, cutoff=0.8):
             raise MidstreamError(f"a task has no {key!r}. Did you mean {close[0]!r}?")
-    text, answer = _question(said)
+    text, answer = question_and_answer(said)
     if answer == "" and "solution" in said:
         return []  # MATH has a few problems whose box is empty
     folder, sources, checker = file.parent, [file.resolve()], said.get("checker")
@@ -151,23 +157,6 @@ def _tasks(record: dict[str, Any], name: str, file: Path, contents: _Contents) -
         sources=tuple(sources),
     )
     return [task]
-
-
-def _question(said: dict[str, Any]) -> tuple[Any, Any]:
-    """The task's text and its answer, under whichever names the format gives them."""
-    answer = said.get("answer")
-    if "task" in said:
-        return said["task"], answer
-    if "body" in said and "question" in said:  # SVAMP, whose body often lacks its last stop
-        body = str(said["body"]).strip()
-        return f"{body}{'.' if body[-1:].isalnum() else ''} {said['question']}".strip(), answer
-    if isinstance(answer, str) and "####" in answer:  # GSM8K
-        answer = answer.rpartition("####")[2].strip()
-    if answer is None and "solution" in said:  # MATH
-        if not (boxes := boxed(str(said["solution"]))):
-            raise MidstreamError("the solution has no \\boxed{...} answer. Add an 'answer'.")
-        answer = boxes[-1]
-    return said.get("question", said.get("problem", "")), answer
 
 
 def _files(said: dict[str, Any], folder: Path, contents: _Contents) -> dict[str, str | bytes]:

@@ -249,7 +249,8 @@ def _front_matter(text: str) -> dict[str, Any]:
         raise MidstreamError(f"Its front matter is over {_MAX_FRONT_CHARS:,} characters.")
     quoted = _PLAIN.sub(lambda m: f"{m[1]}: {json.dumps(m[2], ensure_ascii=False)}", text)
     where = ""
-    for reading in (text, quoted):
+    has_a_hash = re.search(r"(?im)^description:[ \t]*[^\s\"'|>].*\s#\S", text)
+    for reading in (quoted, text) if has_a_hash else (text, quoted):  # YAML sees a comment there.
         try:
             front = yaml.load(reading, yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError, ValueError) as error:
