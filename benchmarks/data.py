@@ -1,12 +1,13 @@
 """Tables, saved variables, forks and fan-out, each beside its floor in the same run.
 
-    python -m benchmarks.data [tables] [saving] [fork] [lookahead] [fanout]
+    python -m benchmarks.data [tables] [saving] [fork] [lookahead] [fanout] [peers]
 
 All cases are constructed. Times are the best of three, but for those of 10M rows and the fork.
 """
 
 import asyncio
 import io
+import json
 import os
 import pickle
 import sys
@@ -147,6 +148,43 @@ async def fanout(folder):
     async with Agent(ScriptedModel(), tools=[judge], workspace=folder).conversation() as chat:
         took = await timed(chat, "found = [judge('Spam?', mail=str(n)) for n in range(64)]", 1)
     print(f"64 role calls of 1 s: {took:.2f} s, {took / 4:.2f}x the limit at 16 at once")
+
+
+async def peers(_):
+    """The same comprehension, with a 1 s judge. It needs `pydantic-ai-harness[codemode]`."""
+    import pydantic_ai
+    from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+    from pydantic_ai_harness import CodeMode
+    from smolagents import LocalPythonExecutor
+
+    def judge(task: str, mail: str) -> str:
+        time.sleep(1)
+        return "no"
+
+    async def reply(messages, _):
+        call = DeltaToolCall("run_code", json.dumps({"code": code}))
+        yield {0: call} if len(messages) == 1 else "Done."
+
+    async def drain(_, events):
+        async for _ in events:
+            pass
+
+    async def in_pydantic_ai():
+        mode = CodeMode(eager=True, speculate=["judge"], max_tool_calls=99)
+        agent = pydantic_ai.Agent(
+            FunctionModel(stream_function=reply), tools=[judge], capabilities=[mode]
+        )
+        await agent.run("Go.", event_stream_handler=drain)
+
+    async def report(name, work):
+        began = time.perf_counter()
+        await work
+        print(f"{name}: {(time.perf_counter() - began) / 4:.1f}x the limit at 16 at once")
+
+    code = "found = [await judge(task='Spam?', mail=str(n)) for n in range(64)]"
+    (executor := LocalPythonExecutor([], timeout_seconds=None)).send_tools({"judge": judge})
+    plain = asyncio.to_thread(executor, code.replace("await ", ""))
+    await asyncio.gather(report("pydantic-ai", in_pydantic_ai()), report("smolagents", plain))
 
 
 if __name__ == "__main__":

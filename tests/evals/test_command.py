@@ -183,7 +183,7 @@ def started_on_ray(words, folder, under_way, capfd):
         run.communicate()
         said = capfd.readouterr().err
         assert re.search(r"(?is)cannot be used.*(timed out|timeout|start GCS)", said), said
-    pytest.skip("Ray timed out while starting, three times: the machine is too busy")
+    pytest.fail("Ray timed out while starting, three times: the machine is too busy")
 
 
 @pytest.mark.skipif(not find_spec("ray"), reason="needs the extra 'ray'")

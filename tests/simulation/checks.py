@@ -108,10 +108,13 @@ def nothing_takes_effect_after_its_end(run):
 
 
 def nothing_starts_after_a_stop(run):
-    announced, stopped = set(), False
+    announced, stopped, is_running = set(), False, False
     for record in run.trace:
         match record:
-            case {"what": "fault", "kind": "cut", "point": "task_ended"}:
+            case {"event": {"type": "task_started" | "task_ended" as kind, "roles": []}}:
+                is_running = kind == "task_started"
+        match record:
+            case {"what": "fault", "point": "task_ended"} if not is_running:
                 pass  # No task is running, though the next may be waiting its turn.
             case {"what": "fault", "kind": "cut" | "raise"}:
                 stopped = True

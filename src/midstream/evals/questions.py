@@ -14,7 +14,8 @@ _ANSWER_KEYS = ("answer", "expected", "ideal")
 
 def question_and_answer(said: dict[str, Any]) -> tuple[Any, Any]:
     key = next((each for each in QUESTION_KEYS if each in said), "")
-    text, answer = _as_text(said.get(key, "")), _answer(said, is_ours=key == "task")
+    text, answer = said.get(key, ""), _answer(said, is_ours=key == "task")
+    text = text if key == "task" else _as_text(text)
     if key == "question" and "body" in said:  # SVAMP, whose body often lacks its last stop
         body = str(said["body"]).strip()
         text = f"{body}{'.' if body[-1:].isalnum() else ''} {text}".strip()
