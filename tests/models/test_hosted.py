@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 import time
 
 import pytest
@@ -320,3 +322,16 @@ def test_doctor_live_reports_each_stage(server, tmp_path):
     server.replies += [HttpError(401, "The key was revoked.")]
     ran = midstream(tmp_path, "doctor", "--live", server=server)
     assert ran.returncode == 1 and "FAILED" in ran.stdout and "revoked" in ran.stdout
+
+
+def test_models_that_a_script_drops_leave_no_warning(tmp_path):
+    script = """import gc, sys
+from midstream import Agent
+from midstream.models import load_model
+for _ in range(6):
+    Agent(load_model("openai-chat:toy", base_url=sys.argv[1]), code=False).run("Go.")
+    gc.collect()"""
+    with Loopback(default="Done.") as server:
+        command = [sys.executable, "-c", script, server.url]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

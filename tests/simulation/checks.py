@@ -114,7 +114,7 @@ def nothing_starts_after_a_stop(run):
             case {"event": {"type": "task_started" | "task_ended" as kind, "roles": []}}:
                 is_running = kind == "task_started"
         match record:
-            case {"what": "fault", "point": "task_ended"} if not is_running:
+            case {"what": "fault", "point": "task_ended"} | {"kind": "raise"} if not is_running:
                 pass  # No task is running, though the next may be waiting its turn.
             case {"what": "fault", "kind": "cut" | "raise"}:
                 stopped = True

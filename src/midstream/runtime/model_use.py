@@ -19,6 +19,9 @@ from midstream.text import CHARS_PER_TOKEN
 from midstream.util.threads import is_lasting
 
 _leases: Counter[tuple[int, asyncio.AbstractEventLoop]] = Counter()
+_idle: dict[tuple[int, asyncio.AbstractEventLoop], Model] = {}
+"""Held so that their connections are closed by us, and not with a warning by the collector."""
+_MOST_IDLE = 4
 
 
 @asynccontextmanager
@@ -32,15 +35,26 @@ async def lease_models(agent: AgentSettings, model: Model) -> AsyncIterator[None
         (id(each), loop): each for each in (model, *(a.model for a in walk_agents(agent))) if each
     }
     _leases.update(models.keys())
+    for key in [key for key in list(_idle) if key in models or key[1].is_closed()]:
+        _idle.pop(key, None)
     try:
         yield
     finally:
         _leases.subtract(models.keys())
         for key in [key for key in models if not _leases[key]]:
             del _leases[key]
-            stays_open = is_lasting(loop) and getattr(models[key], "hosted", False)
-            if not stays_open and (close := getattr(models[key], "aclose", None)):
-                await close()
+            if is_lasting(loop) and getattr(models[key], "hosted", False):
+                _idle[key] = models[key]
+            else:
+                await _close(models[key])
+        for key in [key for key in list(_idle) if key[1] is loop][:-_MOST_IDLE]:
+            if idle := _idle.pop(key, None):
+                await _close(idle)
+
+
+async def _close(model: Model) -> None:
+    if close := getattr(model, "aclose", None):
+        await close()
 
 
 async def reply_text(
