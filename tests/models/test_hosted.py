@@ -26,6 +26,7 @@ from tests.support.loopback import (
     End,
     Hidden,
     HttpError,
+    Loopback,
     Raw,
     ToolCall,
     call,

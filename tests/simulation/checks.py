@@ -112,6 +112,7 @@ def nothing_starts_after_a_stop(run):
     for record in run.trace:
         match record:
             case {"event": {"type": "task_started" | "task_ended" as kind, "roles": []}}:
+                stopped &= not is_running  # A listener that raised does not hear its task end.
                 is_running = kind == "task_started"
         match record:
             case {"what": "fault", "point": "task_ended"} | {"kind": "raise"} if not is_running:
