@@ -37,6 +37,13 @@ AT_START = (
     "proxies",
     "reloading",
     "network",
+    # The first task's end needs these.
+    "saving",
+    "pickling",
+    "transfer",
+    "exact",
+    "tables",
+    "background",
 )
 SAVE_BYTES = 96_000_000
 """The most that saved variables come to, in base64."""
