@@ -208,3 +208,7 @@ async def test_a_capable_model_is_told_where_it_is_and_the_prompt_then_stays(wor
 )
 def test_the_prompt_is_chosen_by_the_model_unless_a_setting_says(name, size):
     assert load_model(name).size == size and load_model(name, size="large").size == "large"
+
+
+async def test_several_values_are_one_answer(tmp_path):
+    assert (await run(tmp_path, python("final_answer(1.5, 'a')"))).result.answer == [1.5, "a"]

@@ -57,6 +57,8 @@ def binding_of(value: object) -> dict[str, Any] | None:
 
 def bind(binding: dict[str, Any], args: Any, keywords: dict[str, Any]) -> dict[str, Any]:
     name, parameters = binding["name"], binding["parameters"]
+    if name == "final_answer" and len(args) > 1:
+        args = (list(args),)
     if binding.get("rest") and len(args) > len(parameters):
         args, keywords = (
             args[: len(parameters)],
