@@ -17,14 +17,14 @@ from midstream.kernel.sandbox.doctor import SandboxReport, report
 from midstream.search.skills import Skills
 from midstream.util.home import home
 
-_BROWSER = ("numpy", "pillow", "playwright", "scipy")
-_LOCAL = ("numpy", "pillow", "torch", "transformers")
+_BROWSER = ("pillow", "playwright", "scipy")
+_LOCAL = ("pillow", "torch", "transformers")
 EXTRAS = {
     "alfworld": ("alfworld", "textworld"),
     "bedrock": ("boto3",),
     "browser": _BROWSER,
     "data": ("pyarrow",),
-    "gym": ("gymnasium", "numpy", "pillow"),
+    "gym": ("gymnasium", "pillow"),
     "js": ("deno", "tree-sitter-javascript", "tree-sitter-typescript"),
     "jupyter": ("jupyter-client",),
     "local": _LOCAL,
