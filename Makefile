@@ -18,7 +18,8 @@ test: .venv/.dev web/node_modules
 
 quick: .venv/.dev
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow" -k "not test_local and not test_jupyter" \
+		$(addprefix tests/,agent kernel models reply search store tools test_public.py)
 
 lint: .venv/.dev web/node_modules
 	$(BIN)/ruff check .

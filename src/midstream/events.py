@@ -230,6 +230,8 @@ class TableShown(Event):
     rows: tuple[tuple[str | None, ...], ...]
     total: int
     """How many rows the whole table has."""
+    printed: str = ""
+    """The same table as it stands in the statement's output, so that a display can show it once."""
 
 
 @_event

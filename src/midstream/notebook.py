@@ -40,6 +40,8 @@ class NotebookView:
             case e.ImageShown(_, image):
                 self._show({image.media_type: image.data, "text/plain": "<a figure>"})
             case e.TableShown():
+                if event.printed and event.printed in self._text:
+                    self._text, self._is_stale = self._text.replace(event.printed, ""), True
                 self._show({"text/html": _table(event), "text/plain": f"<{event.total} rows>"})
             case e.StatementEnded(_, "failed", text) | e.Notice(text) if not event.roles:
                 self._show({"text/plain": text[-_MOST_CHARS:]})

@@ -97,6 +97,8 @@ async def test_spans_follow_the_genai_conventions(tmp_path, monkeypatch):
 
     @tool
     def fail(secret: str) -> None:
+        with provider.get_tracer("app").start_as_current_span("query"):
+            pass
         raise ValueError
 
     scout = Agent(ScriptedModel(python("fail('hush')"), "No."), name="scout", tools=[fail])
@@ -111,6 +113,7 @@ async def test_spans_follow_the_genai_conventions(tmp_path, monkeypatch):
         ("execute_tool scout", "invoke_agent scout"),
         ("invoke_agent scout", "chat scripted"),
         ("invoke_agent scout", "execute_tool fail"),
+        ("execute_tool fail", "query"),
     }
     attributes = [dict(span.attributes) for span in spans.values()]
     assert any(each.get("gen_ai.usage.input_tokens") == 70 for each in attributes)

@@ -72,14 +72,14 @@ async def test_a_missing_key_names_its_variable(prefix, server, monkeypatch, tmp
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", server.origin)
-    monkeypatch.setattr(connection.Connection, "post", None)  # Nothing may be sent.
+    monkeypatch.setattr(connection.ModelConnection, "post", None)  # Nothing may be sent.
     with pytest.raises(ModelError, match=rf"Set {prefix.upper()}\w*_API_KEY"):
         await ask(load_model(f"{prefix}:x"))
 
 
 async def test_the_sdks_own_complaints_are_model_errors(monkeypatch, tmp_path):
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path))
-    monkeypatch.setattr(connection.Connection, "post", None)
+    monkeypatch.setattr(connection.ModelConnection, "post", None)
     with pytest.raises(ModelError, match="Config file not found"):
         await ask(load_model("anthropic:x"))
 

@@ -150,7 +150,8 @@ def messages(parts: Sequence[Part], reports: Sequence[Feedback], note: str) -> t
 
 def table_event(origin: str, preview: dict[str, Any]) -> TableShown:
     rows = tuple(map(tuple, preview["rows"]))
-    return TableShown(origin, tuple(preview["columns"]), rows, preview["total"])
+    printed = str(preview.get("printed", ""))[:50_000]
+    return TableShown(origin, tuple(preview["columns"]), rows, preview["total"], printed)
 
 
 async def on_live_result(name: str, result: ToolResult, context: StepContext) -> str:

@@ -81,7 +81,8 @@ def _with_items(schema: Schema) -> Schema:
     kind = schema.get("type")
     is_array = kind == "array" or (isinstance(kind, list) and "array" in kind)
     if is_array and not isinstance(schema.get("items"), dict):
-        leading = schema.get("prefixItems") or [{}]
+        listed = schema.get("prefixItems")
+        leading = listed if listed and isinstance(listed, list) else [{}]
         distinct = [each for at, each in enumerate(leading) if each not in leading[:at]]
         schema["items"] = distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
     return schema

@@ -17,7 +17,7 @@ WORKSPACE = os.getcwd()
 PANDAS_OPTIONS = ("display.max_columns", 40, "display.width", 200)
 """To fit a terminal that is not there, it would hide most columns."""
 send_image: Callable[[str, str | None], None]
-send_table: Callable[[object], None] = lambda _: None  # noqa: E731
+send_table: Callable[[object, str], None] = lambda *_: None  # noqa: E731
 
 
 class NoInput(io.TextIOBase):
@@ -131,6 +131,6 @@ def display(*values: object, **_: object) -> None:
         elif ("matplotlib.figure", "Figure") in kinds:
             figures().show_one(value)
         else:
-            print(repr(value), file=sys.__stdout__)
+            print(printed := repr(value), file=sys.__stdout__)
             if any(name in ("DataFrame", "Series", "Table") for _, name in kinds):
-                send_table(value)
+                send_table(value, printed)

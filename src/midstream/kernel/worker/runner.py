@@ -346,12 +346,12 @@ class Runner:
     def show_image(self, data: str, path: str | None) -> None:
         self.shielded(lambda: self.channel.send(type="image", data=data, path=path))
 
-    def show_table(self, value: object) -> None:
+    def show_table(self, value: object, printed: str) -> None:
         from .tables import form_of, preview
 
         with suppress(Exception):  # It has been printed, and this is only for a richer display.
             if form_of(value):
-                table = preview(value, TABLE_ROWS)
+                table = preview(value, TABLE_ROWS) | {"printed": printed[:50_000]}
                 self.shielded(lambda: self.channel.send(type="table", **table))
 
     def call(self, name: str, arguments: dict[str, Any], home: int | None) -> Any:

@@ -12,6 +12,7 @@ export class Block {
   #statements = new Map();
   #code = make("div.code");
   #output = null;
+  #tables = [];
 
   constructor(language) {
     this.#language = language;
@@ -59,19 +60,16 @@ export class Block {
     this.element.hidden = this.#lines.every(({ element, text }) => element.hidden || !text.trim());
   }
 
-  /** A table takes the place of the text that the same expression gave. */
-  showTable(table) {
-    if (this.#output && this.#output.element === this.results.lastChild) {
-      this.#output.text = this.#output.text.slice(0, this.#output.lastAt);
-      this.#output.element.hidden = !this.#output.text.trim();
-    }
+  /** A table takes the place of its text, which may come before or after it. */
+  showTable(table, printed) {
     this.results.append(table);
+    if (printed) this.#tables.push(printed);
+    if (this.#output) redraw(this.#output);
   }
 
   print(text) {
-    if (this.results.lastChild !== this.#output?.element) this.#output = newOutput(this.results);
+    if (this.results.lastChild !== this.#output?.element) this.#output = newOutput(this.results, this.#tables);
     const output = this.#output;
-    output.lastAt = output.text.length;
     output.text += text;
     if (output.text.length > MOST_OUTPUT) {
       const half = MOST_OUTPUT / 4;
@@ -110,7 +108,7 @@ export class Block {
   }
 }
 
-function newOutput(parent) {
+function newOutput(parent, tables) {
   const shown = Object.assign(make("pre.output"), { tabIndex: 0 });
   const fold = folded(shown, 0, "lines");
   const output = {
@@ -119,9 +117,9 @@ function newOutput(parent) {
       copyable(make("div", fold), "output", () => shown.textContent),
     ),
     text: "",
-    lastAt: 0,
     draw() {
-      const text = asOnATerminal(output.text);
+      const text = asOnATerminal(tables.reduce((rest, each) => rest.replace(`${each}\n`, ""), output.text));
+      output.element.hidden = !text;
       patch(shown, [text]);
       fold.resize(text.split("\n").length);
     },

@@ -47,6 +47,7 @@ export class Speaker {
   #requests = new Map();
   #refused = false;
   #acted = false;
+  #answerTable;
   #edit;
 
   constructor(parent, now, edit) {
@@ -70,13 +71,14 @@ export class Speaker {
       typeof answer === "string"
         ? markdown(answer)
         : [folded(Object.assign(make("pre", text), { tabIndex: 0 }), lines, "lines")];
-    if (display.table) shown = [dataTable(display.table, "answer")];
+    const table = display.table ? dataTable(display.table, "answer") : this.#answerTable;
+    if (table) shown = [table];
     if (this.#ending === "answer") this.#lastBlock?.hideAnswer();
     // Prose that is the answer is marked where it stands, so that a selection in it is kept.
     const isShown = prose?.all.trim() === text.trim();
     const marked = isShown ? prose.element : add(this.element, make("div", make("div.prose", ...shown)));
     marked.classList.add("answer");
-    if (!display.table) copyable(marked, "answer", () => text);
+    if (!table) copyable(marked, "answer", () => text);
   }
 
   task_ended(event) {
@@ -194,8 +196,9 @@ export class Speaker {
 
   table_shown(event) {
     const [table, call] = [dataTable(event), this.calls.get(event.origin)];
-    if (call || !this.#block) (call?.element ?? this.#body).append(table);
-    else this.#block.showTable(table);
+    if (!event.origin) this.#answerTable = table;
+    else if (call || !this.#block) (call?.element ?? this.#body).append(table);
+    else this.#block.showTable(table, event.printed);
   }
 
   call_started(event) {
