@@ -189,6 +189,7 @@ def test_a_typed_answers_text_streams():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     "checker",
     [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
