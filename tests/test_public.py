@@ -36,7 +36,10 @@ def described(name, value):
     if inspect.isfunction(value):
         yield from arguments(name, value)
     elif inspect.isclass(value):
-        if inspect.isfunction(value.__init__) and value.__init__.__module__ != "typing":
+        is_ours_to_make = value is Conversation  # Users get one from `Agent.conversation`.
+        if inspect.isfunction(value.__init__) and not (
+            value.__init__.__module__ == "typing" or is_ours_to_make
+        ):
             yield from arguments(name, value.__init__)
         fields = value.__dataclass_fields__ if dataclasses.is_dataclass(value) else ()
         for member in vars(value):
