@@ -215,6 +215,8 @@ class Connection:
     def _explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if self._status in (401, 403) and self.server.oauth:
+            return f"the sign-in failed: {str(error)[:300].rstrip('.')}"
         if self._status in (401, 403):
             return f"HTTP {self._status}. Check the key in its headers, or set oauth to sign in"
         if self._status and self._status >= 400:
