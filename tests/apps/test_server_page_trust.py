@@ -4,12 +4,12 @@ import asyncio
 import re
 
 from playwright.async_api import expect
-from tests.support.page import check_accessibility, enter, in_a_browser
 
 from midstream import Limits, Sandbox, tool
 from tests.apps.test_server import NO_CODE, TOKEN, answer, pay, serving
 from tests.support import page as support
 from tests.support.agents import call, python
+from tests.support.page import check_accessibility, enter, in_a_browser
 
 pytestmark = in_a_browser
 browser, page = support.browser, support.page
