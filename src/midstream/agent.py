@@ -21,6 +21,7 @@ from midstream.models.default import default_model
 from midstream.models.loading import load_model
 from midstream.models.protocol import Model
 from midstream.notebook import NotebookView, in_a_notebook
+from midstream.runtime.aids.state import chosen_aids
 from midstream.runtime.approvals import Approvals
 from midstream.runtime.bus import OnEvent
 from midstream.runtime.conversation import Conversation
@@ -84,6 +85,7 @@ class Agent(AgentSettings, Generic[Output]):
         around_call: `async (call, proceed)`. It wraps every tool call, and returns its value.
         log: `False` stores nothing, so there is no resume and no undo.
         store: Where the log is kept: a folder, or a PostgreSQL URL. By default, `MIDSTREAM_STORE`.
+        aids: What the runtime does to help the model: all, none, or those named in docs/aids.md.
     """
 
     def __init__(
@@ -113,6 +115,7 @@ class Agent(AgentSettings, Generic[Output]):
         check: Check | None = None,
         around_call: AroundCall | None = None,
         store: str | os.PathLike[str] | None = None,
+        aids: bool | Iterable[str] = True,
     ) -> None:
         if protocol not in (None, "fence", "native"):
             raise MidstreamError(f"The protocol is 'fence' or 'native', not {protocol!r}.")
@@ -150,7 +153,7 @@ class Agent(AgentSettings, Generic[Output]):
         self.sandbox, self.limits = sandbox, limits or Limits()
         self.ask = (ask,) if isinstance(ask, str) else tuple(ask)
         self.approve, self.log, self.read_only = approve, log, read_only
-        self.check, self.around_call = check, around_call
+        self.check, self.around_call, self.aids = check, around_call, chosen_aids(aids)
         self.store = None if store is None else os.fspath(store)
 
     def replace(self, **changes: Any) -> Self:

@@ -56,6 +56,9 @@ class Environment(ABC):
     done = False
     """Set once the episode is over, which ends the task. `reset` clears it."""
 
+    lists_every_choice = False
+    """Whether `choices` has every valid first argument. A local model is held to them."""
+
     @abstractmethod
     async def reset(self, seed: int | None = None) -> str:
         """Start an episode. Returns the world's own goal in words, or "" if it has none."""

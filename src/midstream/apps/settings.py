@@ -81,6 +81,12 @@ class Settings:
     code: Annotated[
         bool | None, _flag("With --no-code, only call tools. --plan still runs code.")
     ] = None
+    aids: Annotated[
+        str | None,
+        _flag(
+            "Help the model only in these ways, such as preview,values. Default: all.", "none|A,B"
+        ),
+    ] = None
     log: Annotated[bool | None, _flag("With --no-log, store nothing: no resume, no undo.")] = None
     store: Annotated[
         str | None, _flag("Keep the log in this folder or PostgreSQL database.", "DIR|URL")

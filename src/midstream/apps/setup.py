@@ -169,6 +169,7 @@ def agent_of(settings: Settings, roles: dict[str, Role], *, writes_skills: bool 
         embeddings=settings.embeddings,
         env=env_of(settings),
         instructions=settings.instructions or "",
+        aids=_aids(settings.aids),
         protocol=settings.protocol,
         workspace=settings.workspace or _usual_workspace(settings),
         sandbox=sandbox_of(settings),
@@ -286,3 +287,8 @@ def _role(name: str, role: Role, limits: Limits, embeddings: str | None) -> Agen
         kernel=role.kernel,
         code=role.code,
     )
+
+
+def _aids(listed: str | None) -> bool | list[str]:
+    names = (listed or "all").lower().replace(",", " ").split()
+    return names == ["all"] if names in (["all"], ["none"]) else names

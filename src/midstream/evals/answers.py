@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from midstream.evals.numerals import NUMERAL, number, plain, value_of
+from midstream.evals.tagged import has_tags, is_tagged
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?: ?(\{)| ([^\s$]+))")
 _LABEL = re.compile(r"(?:^####|\banswer(?: is:?|\W{0,2}:))(.*)\Z", re.IGNORECASE | re.DOTALL)
@@ -31,6 +32,8 @@ class _Several:
 
 def matches(given: Any, expected: Any) -> bool:
     """Whether `given` says `expected`. Prose counts where it ends on one clear answer."""
+    if is_tagged(expected):
+        return has_tags(given, expected)
     wanted = _read(expected)
     if given is None or wanted is None:
         return False

@@ -1,4 +1,4 @@
-"""Reads tasks: our own, and GSM8K, SVAMP and MATH as they are published."""
+"""Reads tasks: our own, and GSM8K, SVAMP, MATH and DABench as they are published."""
 
 import ast
 import os
@@ -12,7 +12,7 @@ from typing import Any
 
 from midstream.envs.kinds import anchored
 from midstream.errors import MidstreamError
-from midstream.evals import sheets
+from midstream.evals import sheets, tagged
 from midstream.evals.questions import question_and_answer
 from midstream.records import JSON_SUFFIXES, read_records, read_text
 
@@ -132,6 +132,12 @@ class _Contents:
 
 
 def _tasks(record: dict[str, Any], name: str, file: Path, contents: _Contents) -> list[Task]:
+    sources = [file.resolve()]
+    if tagged.is_label(record):
+        return []
+    if tagged.is_question(record):
+        record, labels = tagged.as_task(record, file)
+        sources.append(labels.resolve())
     said = {key: value for key, value in record.items() if value != ""}
     for key in said.keys() - _KEYS:
         if close := get_close_matches(key, set(_KEYS) - said.keys(), n=1, cutoff=0.8):
@@ -139,7 +145,7 @@ def _tasks(record: dict[str, Any], name: str, file: Path, contents: _Contents) -
     text, answer = question_and_answer(said)
     if answer == "" and "solution" in said:
         return []  # MATH has a few problems whose box is empty
-    folder, sources, checker = file.parent, [file.resolve()], said.get("checker")
+    folder, checker = file.parent, said.get("checker")
     if isinstance(checker, str) and re.fullmatch(r"[^\n=(]+\.py", checker.strip(), re.IGNORECASE):
         path = folder / _path(checker)
         checker, sources = read_text(path), [*sources, path.resolve()]

@@ -18,7 +18,17 @@ from midstream.kernel.block import CLOSED, PythonBlock
 from midstream.kernel.frames import PNG, Frame, InvalidFrame, check_table
 from midstream.kernel.link import SupervisorLink, WorkerDied
 from midstream.kernel.manual import read_manual
-from midstream.kernel.protocol import Article, Binding, Block, Host, Kernel, Saved, StatementOutcome
+from midstream.kernel.protocol import (
+    Article,
+    Binding,
+    Block,
+    Host,
+    Inspection,
+    Kernel,
+    Saved,
+    StatementOutcome,
+    WrongName,
+)
 from midstream.kernel.sandbox import Confinement, Sandbox, confine
 from midstream.kernel.tasks import start_soon
 from midstream.kernel.transfer import FOLDER, Transfer
@@ -183,6 +193,26 @@ class PythonKernel:
             await self._recovered()
             with suppress(WorkerDied):
                 return dict((await self._ask("variables"))["shapes"])
+        return {}
+
+    async def values(self, names: Sequence[str]) -> dict[str, str]:
+        return dict((await self._look("values", names=names)).get("shapes", {}))
+
+    async def preview(self, paths: Sequence[str], task: str) -> dict[str, str]:
+        return dict((await self._look("preview", paths=paths, task=task)).get("shapes", {}))
+
+    async def inspect(self, statement: str) -> Inspection:
+        reply = await self._look("inspect", text=statement)
+        match reply.get("faults"):
+            case [[int(start), str(kind), str(written), list(real)]] if 0 < start <= len(statement):
+                wrong = WrongName(start, kind, written, [x for x in real if isinstance(x, str)])
+                return Inspection(wrong, reply["harmless"])
+        return Inspection(None, reply.get("harmless", False))
+
+    async def _look(self, command: str, **fields: Any) -> Frame:
+        """For what is only a help. If the kernel is lost, the next statement reports it."""
+        with suppress(MidstreamError):
+            return await self._ask_once(command, **fields)
         return {}
 
     async def stash(self, text: str) -> str:

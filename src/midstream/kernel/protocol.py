@@ -121,6 +121,24 @@ class Article(NamedTuple):
     signature: str
 
 
+class WrongName(NamedTuple):
+    """A name in a statement that the live objects do not have."""
+
+    start: int
+    kind: str
+    """`text`, inside quotes; `attribute`; `keyword`; or `value`, for a whole argument."""
+    written: str
+    real: Sequence[str]
+
+
+class Inspection(NamedTuple):
+    """What can be told of a statement before it runs."""
+
+    wrong: WrongName | None = None
+    harmless: bool = False
+    """Whether it only computes, so that a failure would change nothing."""
+
+
 class Block(Protocol):
     """One code block, run statement by statement."""
 
@@ -163,6 +181,14 @@ class Kernel(Protocol):
 
     async def variables(self) -> dict[str, str]:
         """Each name that the code has defined, with its shape."""
+
+    async def values(self, names: Sequence[str]) -> dict[str, str]:
+        """Those of the variables that are numbers or short texts."""
+
+    async def preview(self, paths: Sequence[str], task: str) -> dict[str, str]:
+        """A brief description of each data file that can be read, to follow its name."""
+
+    async def inspect(self, statement: str) -> Inspection: ...
 
     async def stash(self, text: str) -> str:
         """Keep long text where code can read it. Returns a short expression that yields it."""

@@ -31,6 +31,7 @@ class Fallback:
         self.starts_in_think = getattr(first, "starts_in_think", False)
         self.size = getattr(first, "size", None)
         self.hosted = any(getattr(each, "hosted", False) for each in self.models)
+        self.takes_guide = any(getattr(each, "takes_guide", False) for each in self.models)
         self._rests_until: dict[int, float] = {}
 
     @property

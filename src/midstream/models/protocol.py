@@ -1,6 +1,6 @@
 """What the loop asks of a model."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -12,6 +12,12 @@ COMMENTARY = "commentary"
 """The key in a `Text`'s `extra` that marks it as a remark on the way, and no part of the answer."""
 
 
+Decode = Callable[[str, str | None], AsyncGenerator[str, None]]
+"""Goes on from the start of a reply, held to a grammar in llguidance's Lark syntax, if given."""
+Guide = Callable[[Decode], AsyncGenerator[str, None]]
+"""Writes a reply through a decoder, which it may take back and narrow."""
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     system: str
@@ -19,6 +25,10 @@ class Request:
     tools: tuple[ToolSpec, ...] = ()
     """Empty under the `fence` protocol."""
     max_tokens: int | None = None
+    guide: Guide | None = field(default=None, repr=False, compare=False)
+    """Only for a model that sets `takes_guide`, which may still ignore it."""
+    may_store: bool = field(default=False, repr=False, compare=False)
+    """Whether a cache of the system prompt may be kept on disk."""
 
 
 @dataclass(frozen=True, slots=True)

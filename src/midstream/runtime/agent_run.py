@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from midstream.cancellation import run_to_end
+from midstream.cancellation import Cancelled, run_to_end
 from midstream.errors import MidstreamError
 from midstream.events import CallStarted, Event, Notice, TaskStarted
 from midstream.kernel.protocol import Binding
@@ -16,6 +16,8 @@ from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.messages import Message
 from midstream.models.protocol import Model
 from midstream.reply.pieces import Language
+from midstream.runtime.aids.preview import named_files, preview
+from midstream.runtime.aids.state import Aids
 from midstream.runtime.answers import AnswerChecker
 from midstream.runtime.builtins import (
     ASK_FOR_ACCESS,
@@ -118,7 +120,7 @@ class AgentRun:
             task, TaskStarted(task.text, name, getattr(self.model, "base_url", ""))
         )
         answers = AnswerChecker(self.agent, self._final_answer, self._request, task.token)
-        context = self.step_context(task, answers)
+        context = replace(self.step_context(task, answers), aids=self._aids_for(task))
         instructions = await self._instructions()
         self.permissions.log_grants()
         if self._is_large and self.agent.code and self._surroundings is None:
@@ -132,8 +134,9 @@ class AgentRun:
             elif tools_refused or self._mcp_version() == self._prepared_version:
                 return None
             await self.prepare()
-            self._set_prompt(context := self.step_context(task, answers), instructions)
-            return context, self.catalog
+            fitted = replace(self.step_context(task, answers), aids=context.aids)
+            self._set_prompt(fitted, instructions)
+            return fitted, self.catalog
 
         return AgentLoop(
             task=task,
@@ -145,6 +148,7 @@ class AgentRun:
             extension=self._extension,
             retries=Retries(self.model, self.emit),
             refit=refit,
+            may_store=self.shared.bus.journal is not None,
             news=[] if self._roles else self.shared.news,
         )
 
@@ -153,7 +157,7 @@ class AgentRun:
         loop = await self.start(task)
         while loop.news:
             self.history.tell(loop.news.pop(0))
-        postscript = await self._give_data(task) + postscript
+        postscript = await self._give_data(task) + await self._preview(loop) + postscript
         self.history.tell(self._brief(task.text) + postscript, task.images)
         await loop.run()
 
@@ -309,6 +313,28 @@ class AgentRun:
         shapes = await self.handle.kernel.put(task.variables, rename=bool(self._roles))
         self.shared.checkpointer.variables_changed()
         return f"\n\nIts data is in these variables:\n{describe_variables(shapes)}"
+
+    def _aids_for(self, task: Task) -> Aids:
+        agent, history = self.agent, self.history
+        schema = None if agent.output is None else self._final_answer.parameters
+        return Aids(
+            on=agent.aids,
+            task=task.text,
+            small=not self._is_large,
+            told=lambda: "\n".join(each.text for each in history.messages if each.role == "user"),
+            choices=self._extension.choices,
+            answer_schema=schema
+            and {"$defs": schema.get("$defs", {}), **schema["properties"]["value"]},
+            files=named_files(task.text, self.handle.workspace) if agent.code else [],
+        )
+
+    async def _preview(self, loop: AgentLoop) -> str:
+        """Where each statement needs approval, no file is read without it."""
+        aids, kernel = loop.context.aids, loop.context.kernel
+        if kernel and aids.files and "preview" in aids.on and not self._asks(RUN_CODE):
+            with suppress(Cancelled), loop.task.token.interruptible():
+                return await preview(aids, kernel)
+        return ""
 
     def _brief(self, task: str) -> str:
         """The task, after the skills, docs and tools that suit it and are not in the history."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from midstream.cancellation import CancelToken
 from midstream.live import as_json, shown
+from midstream.runtime.aids.figures import check_figures
 from midstream.runtime.builtins import FINAL_ANSWER
 from midstream.runtime.context import StepContext
 from midstream.runtime.result import TaskStop
@@ -22,6 +23,8 @@ from midstream.util.threads import call
 
 _HOW_TO_RUN = {"fence": "Start code with ```python.", "native": "Make a tool call instead."}
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)\n\s*```", re.DOTALL | re.IGNORECASE)
+_FENCES = re.compile(r"```.*?```", re.DOTALL)
+_ANSWER_LINE = re.compile(rf"(?:^|: ) *`?{FINAL_ANSWER}\((?!\)|value\))", re.MULTILINE)
 _SYNONYMS = ("answer", "result", "output", "text")
 
 
@@ -49,6 +52,7 @@ class AnswerChecker:
     async def from_text(self, text: str, context: StepContext) -> Any:
         """The answer that a reply without an action gives. Raises `Refusal` or `Abort`."""
         readings, self._is_exact = [_unfenced_answer(text, context)], False
+        check_figures(context.aids, text)
         if self._agent.output is not None and isinstance(readings[0], str):
             with suppress(ValueError, RecursionError):
                 readings.append(_json_in(readings[0]))
@@ -112,9 +116,9 @@ def _unfenced_answer(text: str, context: StepContext) -> Any:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        if code.startswith(f"{FINAL_ANSWER}(") and code.endswith(")"):
+        if _ANSWER_LINE.search(_FENCES.sub("", text)) or _ANSWER_LINE.match(code):
             advice = "Reply with the answer alone, as plain text."
-            raise Refusal("malformed", f"That is not valid Python. {advice}") from None
+            raise Refusal("malformed", f"That {FINAL_ANSWER} did not run. {advice}") from None
         return text
     match tree.body:
         case [ast.Expr(ast.Call(ast.Name(name), [value], []))] if name == FINAL_ANSWER:

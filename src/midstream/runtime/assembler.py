@@ -69,6 +69,11 @@ class ReplyAssembler:
         self._length = 0
         self._opened: CallOpened | None = None
         self._code: CodeCall | None = None
+        self._rewritten: list[tuple[int, str, str]] = []
+
+    def rewrite(self, end: int, old: str, new: str) -> None:
+        """In the history, replace the text that ends at this offset of the reply."""
+        self._rewritten.insert(0, (end - len(old), old, new))
 
     def feed(self, delta: Delta) -> Iterator[ReplyItem]:
         match delta:
@@ -135,6 +140,9 @@ class ReplyAssembler:
                 text = text[: place.offset - part.start] + place.closer
             elif place and place.offset <= part.start:
                 continue
+            for start, old, new in self._rewritten:
+                if (at := start - part.start) >= 0 and text.startswith(old, at):
+                    text = text[:at] + new + text[at + len(old) :]
             if text.strip():
                 parts.append(Text(text, part.extra))
         return tuple(parts)

@@ -1,5 +1,6 @@
 """Runs one code block in the kernel, a statement at a time, and reports on it."""
 
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Literal
@@ -20,11 +21,15 @@ from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.reply.definitions import redefined
 from midstream.reply.pieces import Language, Statement
 from midstream.runtime import feedback
+from midstream.runtime.aids.blocks import REPEATED, assigned_values, is_repeating, note_block
 from midstream.runtime.block_host import BlockHost
 from midstream.runtime.builtins import FINAL_ANSWER, RUN_CODE
 from midstream.runtime.context import Feedback, StepContext, StepStop
 from midstream.text import join
 from midstream.tools.executor import Deferred, Denied
+
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b.*(?:\n(?!Traceback|\s*$).*)?", re.MULTILINE)
+_TAKEN_BACK_CHARS = 240
 
 
 class BlockRun:
@@ -50,7 +55,10 @@ class BlockRun:
         self._skipped: list[Source] = []
         self._trouble: list[str] = []
         self._stopped_at: Source | None = None
-        self._running = self._failed = False
+        self._running = self._failed = self._finished = False
+        self._error = ""
+        """The traceback of the statement that failed."""
+        self.may_cut_repeat = language == "python"
 
     @property
     def busy(self) -> bool:
@@ -78,6 +86,9 @@ class BlockRun:
             self._skipped.append(self._queued.popleft())
             context.emit(StatementEnded(source.id, "skipped", "It has already run."))
             return None
+        if self.may_cut_repeat and is_repeating(context.aids, [*self._texts, source.text]):
+            return self.fail(REPEATED)
+        context.aids.written.append(source.text)
         try:
             block = await self._prepare(source)
         except (Denied, Deferred) as refusal:
@@ -107,13 +118,21 @@ class BlockRun:
                 if not self._was_cut:  # No statement is left to carry the error.
                     self._context.emit(Notice(message, "warning"))
                 return self.fail(message)
-        host = self.host
+        host, self._finished = self.host, not self._deadline.cancelled
         to_see = host.shown or host.images or any(call.shows for call in host.calls)
         return StepStop("output") if to_see else None
 
     def fail(self, message: str) -> StepStop:
         self._trouble.append(message)
         return StepStop("error")
+
+    def take_back(self) -> str:
+        """Forget the failure that has just happened, if it was a plain exception. Returns it."""
+        found = _EXCEPTION.findall(self._error)
+        if not found or self._deadline.cancelled or self.host.refusal:
+            return ""
+        self._trouble, self._stopped_at, self._failed, self._error = [], None, False, ""
+        return " ".join(found[-1].split())[:_TAKEN_BACK_CHARS].removesuffix(".") + "."
 
     def interrupt(self) -> None:
         self._deadline.stop()
@@ -122,8 +141,10 @@ class BlockRun:
         self._deadline.stop()
         while self._queued:
             self._context.emit(StatementEnded(self._queued.popleft().id, "skipped"))
+        values = await self._values()
         if self._block:
             await self._block.close()
+        note_block(self._context.aids, self._texts * (self.host.shown and not self._trouble))
         await self.host.close()
         output = await feedback.shorten(self.host.text.rstrip(), self._context)
         notes = await feedback.shorten(feedback.notes(self.host.calls), self._context)
@@ -133,10 +154,21 @@ class BlockRun:
             *self.host.notes,
             *self._trouble,
             self._what_ran(),
+            values,
             feedback.on_calls(self.host.calls),
         )
         text = join(text, self._call_out_repeat(text))
         return Feedback(text, self._call_id, tuple(self.host.images), bool(self._trouble))
+
+    @property
+    def _texts(self) -> list[str]:
+        return [each.text for each in self._ran]
+
+    async def _values(self) -> str:
+        kernel, is_silent = self._context.kernel, not (self.host.shown or self.host.stop)
+        if not (kernel and is_silent and self._finished and self._language == "python"):
+            return ""
+        return await assigned_values(self._context.aids, kernel, self._texts)
 
     @property
     def _was_cut(self) -> bool:
@@ -208,6 +240,7 @@ class BlockRun:
         self._context.emit(StatementEnded(source.id, status, message))
         self._trouble.append(message)
         self._failed = status == "failed"
+        self._error = outcome.error if outcome.status == "failed" and not outcome.calls else ""
         return stop
 
     def _explain(self, outcome: StatementOutcome) -> str:
@@ -245,6 +278,13 @@ class BlockRun:
             said.append(f"Ran {_span(self._ran)}{quiet}.")
         if self._stopped_at:
             said.append(f"Stopped in {_span([self._stopped_at])}; nothing after that ran.")
+            if (
+                self._failed
+                and self._ran
+                and self._context.aids.small
+                and "values" in self._context.aids.on
+            ):
+                said.append(feedback.GO_ON)
         elif self._trouble:
             said.append("Nothing after that ran.")
         return " ".join(said) or ("" if self._ran else "No statement ran.")

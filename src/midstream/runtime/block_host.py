@@ -13,6 +13,7 @@ from midstream.ids import new_id
 from midstream.kernel.protocol import Exact, Halt, HostCall, Raise
 from midstream.kernel.sandbox.grants import REQUEST_ACCESS, Grant, Kind
 from midstream.messages import Image
+from midstream.runtime.aids.figures import check_figures
 from midstream.runtime.builtins import ASK_FOR_ACCESS, FINAL_ANSWER
 from midstream.runtime.context import StepContext, StepStop
 from midstream.runtime.feedback import table_event
@@ -91,6 +92,7 @@ class BlockHost:
                 return await self._request_access(**check(tool, arguments).values)
             if tool.name != FINAL_ANSWER:
                 return await self._execute(call, record)
+            check_figures(self._context.aids, str(arguments), printed=self.text)
             with self._deadline.interruptible():
                 self._halt(StepStop("answer", await self._context.accept_answer(arguments, exact)))
         except Denied as denied:

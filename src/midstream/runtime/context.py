@@ -12,6 +12,7 @@ from midstream.events import Ending, Event
 from midstream.kernel.protocol import Binding, Kernel
 from midstream.limits import Limits
 from midstream.messages import Image
+from midstream.runtime.aids.state import Aids
 from midstream.runtime.permissions import Permissions
 from midstream.runtime.resend import ResendGuard
 from midstream.runtime.result import TaskStop
@@ -47,6 +48,7 @@ class StepContext:
     accept_answer: Callable[[dict[str, Any], dict[str, Any]], Awaitable[Any]]
     """Turns the JSON and exact arguments of `final_answer` into the answer, or raises `Refusal`."""
     task: CancelToken[TaskStop]
+    aids: Aids = field(default_factory=Aids)
     resend: ResendGuard = field(default_factory=ResendGuard)
     attempts: set[int] = field(default_factory=set)
     """A hash of each block that has run in this task, with its output or its failure."""

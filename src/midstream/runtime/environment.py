@@ -1,10 +1,10 @@
 """Attaches an environment to an agent's loop: its episodes, observations and verdict."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from midstream.environment import Environment, Observation, Outcome, start_episode
+from midstream.environment import Choice, Environment, Observation, Outcome, start_episode
 from midstream.errors import MidstreamError
 from midstream.events import Observed, Scored
 from midstream.runtime.context import StepContext
@@ -71,6 +71,12 @@ class EnvironmentExtension(Extension):
         await self._session.prepare()
         self.tools, self.topic = self._session.actions, self._env.name
         self.instructions = self._env.instructions
+        self.choices = self._choices
+
+    async def _choices(self) -> Sequence[Choice]:
+        """They are those of the last observation, so after a move none are known."""
+        is_current = self._env.lists_every_choice and self._seen_at[0] == self._session.moves
+        return await self._env.choices() if is_current else ()
 
     def before_task(self, task: str, history: History) -> str:
         """An episode's goal is told once, or whenever there is no other task."""

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from midstream.environment import Outcome
+from midstream.environment import Choice, Outcome
 from midstream.runtime.context import StepContext
 from midstream.runtime.history import History
 from midstream.runtime.result import TaskStop
@@ -20,6 +20,9 @@ class Extension:
     """If not `None`, the prompt is the one for acting, followed by this."""
     topic = ""
     """The name that skills for this setting are filed under."""
+
+    choices: Callable[[], Awaitable[Sequence[Choice]]] | None = None
+    """Gives the actions that can be taken now, if they are all known."""
 
     async def prepare(self) -> None:
         """Called before `tools` is read, and before each task."""

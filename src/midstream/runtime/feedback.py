@@ -36,6 +36,7 @@ _STOPS: dict[Ending, str] = {
 EMPTY = "Your reply was empty. Go on with the task, or give the answer."
 SAME_AGAIN = "That is the same code and output as before. If it is the answer, call final_answer."
 FAILED_AGAIN = "You sent this same code before, and it failed then too. Write something different."
+GO_ON = "Earlier variables still exist. Start from the line that failed, and finish the task."
 NOT_RUN = "Not run, as an earlier call in this reply failed."
 NOT_REACHED = "Not run, as the reply was stopped."
 ANSWER_GIVEN = _STOPS["answer"]

@@ -34,8 +34,8 @@ class History:
         self.tokens += size - self.prompt_tokens
         self.prompt_tokens = size
 
-    def request(self, max_tokens: int | None) -> Request:
-        return Request(self._system, tuple(self.messages), self._tools, max_tokens)
+    def request(self, max_tokens: int | None, *, may_store: bool = False) -> Request:
+        return Request(self._system, tuple(self.messages), self._tools, max_tokens, None, may_store)
 
     def add(self, *messages: Message) -> None:
         self.messages += messages

@@ -49,6 +49,8 @@ class AgentLoop:
     """Gathers the tools again if they have changed or, given `True`, if the server refuses them."""
     news: list[str]
     """What has happened outside any step, to tell the model before its next request."""
+    may_store: bool
+    """Whether the conversation is logged, so that a model may keep its prompt's cache on disk."""
     resumes: bool = False
     """Whether the next reply goes on from one that broke off, and may repeat parts of it."""
     replied: bool = False
@@ -91,7 +93,7 @@ class AgentLoop:
         context, history, budget = self.context, self.history, self.task.budget
         self._requests += 1
         context.resend.begin_reply(after_break=self.resumes)
-        request = history.request(context.limits.reply_tokens)
+        request = history.request(context.limits.reply_tokens, may_store=self.may_store)
         context.emit(StepStarted(self._requests))
         step = await self._run(Step(context, self.model, request, budget))
         self._steps += step.acted or not step.error  # A request that failed uses no step.

@@ -47,7 +47,7 @@ def system_prompt(
             )
     else:
         own = [tool for tool in tools if not isinstance(tool, DocSearch)]
-        sections = [template("fence"), _examples(context.callable, own)]
+        sections = [template("fence"), _examples(context, own)]
         sections += [template("docs").format(name=t.name) for t in tools if t not in own]
     sections.append(acting or "")
     if typed_answer:
@@ -65,10 +65,11 @@ def system_prompt(
     return "\n\n".join(filter(None, [*sections, instructions])).strip()
 
 
-def _examples(known: ToolSet, tools: Sequence[Tool]) -> str:
+def _examples(context: StepContext, tools: Sequence[Tool]) -> str:
     """A small model copies what it sees: a file read instead of a call, or a `def` of the tool."""
     if not tools:
-        return template("examples")
+        return template("examples_previewed" if "preview" in context.aids.on else "examples")
+    known = context.callable
     shown = next((tool for tool in tools if tool.read_only), tools[0])
     text = template("functions").format(stubs=_stubs(known, tools), name=known.alias(shown))
     # Without its closing call, or the search is called for data, and not a tool that was found.

@@ -74,6 +74,7 @@ class AgentSettings:
     approve: Approve | None
     check: Check | None
     around_call: AroundCall | None
+    aids: frozenset[str]
     log: bool
     store: str | None
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from midstream.cancellation import task_group
@@ -31,6 +31,8 @@ from midstream.reply.pieces import (
     Thought,
 )
 from midstream.runtime import feedback
+from midstream.runtime.aids.blocks import note_block
+from midstream.runtime.aids.guide import ReplyGuide
 from midstream.runtime.assembler import (
     Contradiction,
     NativeCall,
@@ -83,6 +85,10 @@ class Step:
         self._context, self._token = context, StepToken()
         starts_in_think = getattr(model, "starts_in_think", False)
         self._assembler = ReplyAssembler(context, starts_in_think=starts_in_think)
+        self._guide: ReplyGuide | None = None
+        if getattr(model, "takes_guide", False) and context.kernel and context.protocol == "fence":
+            self._guide = ReplyGuide(context)
+            request = replace(request, guide=self._guide.write)
         self._stream = ReplyStream(model, request, max_chars, self._receive, context.emit)
         self._unshown: deque[ReplyItem] = deque()
         self._actions: asyncio.Queue[ReplyItem | None] = asyncio.Queue()
@@ -202,6 +208,8 @@ class Step:
             elif item is self._gate and not token.cancelled:
                 self._gate = None
                 self._show()
+            if self._guide and not token.cancelled:
+                self._guide.acted()
 
     async def _act(self, item: ReplyItem, calls: NativeCalls) -> StepStop | None:
         if isinstance(item.piece, NativeCall):
@@ -210,6 +218,7 @@ class Step:
         if stop := await calls.settle() or self._token.reason:
             return stop
         if isinstance(item.piece, Edit | EditSearch):
+            note_block(self._context.aids, ())
             return await calls.edit(item.piece)
         assert self._block
         if isinstance(item.piece, Contradiction):
@@ -220,7 +229,18 @@ class Step:
             self._feedback.append(await self._block.close())
             self._block = None
             return stop
-        return await self._block.run_next()
+        assert isinstance(item.piece, Statement)
+        return await self._run_statement(self._block, item.piece)
+
+    async def _run_statement(self, block: BlockRun, statement: Statement) -> StepStop | None:
+        """A failure cuts the reply, unless a guide can take the decoder back to before it."""
+        guide = self._guide if self._guide and self._guide.active else None
+        block.may_cut_repeat &= not guide
+        stop = await block.run_next()
+        if stop and guide and guide.may_take_back(statement) and (error := block.take_back()):
+            self._assembler.rewrite(statement.end.offset, *guide.take_back(error))
+            return None
+        return stop
 
     def _result(self, usage: Usage) -> StepResult:
         stream, stop = self._stream, self._token.reason

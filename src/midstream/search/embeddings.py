@@ -99,7 +99,8 @@ def load_embedder(source: str, tell: Callable[[str], None], abandoned: threading
     """`source` is a name on Hugging Face, or a folder. It is loaded once a process."""
     if not (find_spec("torch") and find_spec("transformers")):
         raise missing_extra("Searching with embeddings", "local")
-    from midstream.models.local.loading import fetch, quiet
+    from midstream.models.local.hub import fetch
+    from midstream.models.local.loading import quiet
 
     if source not in _loaded:
         tell(f"Loading {source}.")

@@ -14,7 +14,8 @@ from transformers import AutoConfig, AutoTokenizer
 from midstream.errors import MidstreamError
 from midstream.models.loading import MANIFEST
 from midstream.models.local.engine import Engine
-from midstream.models.local.loading import fetch, quiet
+from midstream.models.local.hub import fetch
+from midstream.models.local.loading import quiet
 from midstream.models.local.precision import pick_device, pick_dtype
 from midstream.train import Report
 from midstream.train.taught.manifest import Base, fingerprint

@@ -52,7 +52,7 @@ def _ask(question: str) -> str:
 def _is_downloaded() -> bool:
     """Without the `local` extra nothing can be downloaded, and the first task says so."""
     with suppress(ImportError):
-        from midstream.models.local.loading import downloaded
+        from midstream.models.local.llama_weights import is_on_disk
 
-        return downloaded(DEFAULT_MODEL.partition(":")[2]) is not None
+        return is_on_disk(DEFAULT_MODEL.partition(":")[2])
     return True

@@ -43,6 +43,7 @@ class Browser(Environment):
     """Chromium at `url`. It reaches that origin, those in `allow`, and nothing else."""
 
     instructions = _INSTRUCTIONS
+    lists_every_choice = True
     root: str | None = None
     """A CSS selector. If set, only what it matches is observed, with no tabs or URL."""
 

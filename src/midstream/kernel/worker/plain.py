@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 MAX_DEPTH = 64
+MAX_BRIEF = 24
 
 
 def to_json(value: Any, depth: int, keeps: Callable[[Any], bool] | None = None) -> Any:
@@ -89,3 +90,13 @@ def unfit(value: object) -> TypeError:
     return TypeError(
         f"a value of type {type(value).__name__} is not JSON. Pass text, numbers, lists or dicts."
     )
+
+
+def briefly(value: Any) -> str:
+    """A number, truth value or short text as code would write it, or nothing for any other."""
+    if is_a(value, "numpy", "bool_", "number") and type(value).__module__ == "numpy":
+        value = value.item()
+    if type(value) is float:
+        return f"{value:.10g}"
+    fits = type(value) in (bool, int) and abs(value) < 10**MAX_BRIEF
+    return repr(value) if fits or (type(value) is str and len(value) <= MAX_BRIEF) else ""

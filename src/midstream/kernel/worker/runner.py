@@ -183,6 +183,25 @@ class Runner:
 
         return {"shapes": {name: shape(value) for name, value in self.variables().items()}}
 
+    def do_values(self, names: list[str]) -> dict[str, Any]:
+        from .plain import briefly
+
+        found = {name: briefly(self.namespace.get(name)) for name in names}
+        return {"shapes": {name: text for name, text in found.items() if text}}
+
+    def do_preview(self, paths: list[str], task: str) -> dict[str, Any]:
+        from .previews import previews
+
+        return {"shapes": previews(paths, task)}
+
+    def do_inspect(self, text: str) -> dict[str, Any]:
+        from .inspection import inspect
+
+        try:
+            return inspect(text, {**self.builtins, **self.namespace})
+        except Exception:  # The statement will speak for itself.
+            return {"faults": [], "harmless": False}
+
     def do_checkpoint(self) -> dict[str, Any] | None:
         reply = self.standby.replace(self.namespace)
         if reply is None:  # This is the standby, woken. The worker that forked it gave the reply.

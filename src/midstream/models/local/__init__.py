@@ -1,4 +1,4 @@
-"""A Hugging Face model that runs in this process."""
+"""A Hugging Face model that runs on this machine, in llama.cpp or transformers."""
 
 from midstream.models.local.model import LocalModel
 

@@ -49,7 +49,9 @@ class Engine:
             AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type == sight.FAMILY
         )
         self.sight = sight.Sight(folder) if sees else None
-        self._template = Template(self.tokenizer, sees=sees)
+        added = self.tokenizer.added_tokens_decoder.values()
+        special = [token.content for token in added if token.special]
+        self._template = Template(self.tokenizer, special, sees=sees)
         self.device = pick_device(device)
         precision = pick_dtype(dtype, self.device)
         kind = AutoModelForImageTextToText if sees else AutoModelForCausalLM

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jinja2 import TemplateError
@@ -39,7 +39,7 @@ def _images(turn: Message) -> Iterator[Image]:
 
 
 class Template:
-    def __init__(self, tokenizer: Any, *, sees: bool = False) -> None:
+    def __init__(self, tokenizer: Any, special: Iterable[str], *, sees: bool = False) -> None:
         self._tokenizer, self._sees = tokenizer, sees
         if not tokenizer.chat_template:
             raise ValueError("It has no chat template.")
@@ -48,9 +48,8 @@ class Template:
         # We read calls in one form alone. Where the template has another, we write ours in.
         self._offers_tools = OPEN in source
         self._replays_calls = self._offers_tools and "tool_calls" in source
-        special = (t.content for t in tokenizer.added_tokens_decoder.values() if t.special)
         controls = [re.escape(t) for t in special if not re.search("think|tool_", t)]
-        self._control = re.compile("|".join(controls) or "(?!)")
+        self._control = re.compile("|".join([*controls, r"<\|(?!think|tool_)\w+\|>"]))
 
     def render(self, request: Request, *, thinking: bool) -> str:
         system, tools = request.system, [function_tool(tool) for tool in request.tools]
@@ -69,6 +68,10 @@ class Template:
             return self._apply(messages, tools, thinking)
         except TemplateError as error:
             raise ModelError(f"The model's chat template refused the history: {error}") from None
+
+    def escape(self, text: str) -> str:
+        """A zero-width space keeps text that spells a control token from acting as one."""
+        return self._control.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
 
     def _apply(self, messages: list[Json], tools: list[Json], thinking: bool) -> str:
         prompt: str = self._tokenizer.apply_chat_template(
@@ -104,8 +107,7 @@ class Template:
             yield {**message, "tool_calls": calls} if calls else message
 
     def _message(self, role: str, text: str, images: int = 0) -> Json:
-        """A zero-width space keeps text that spells a control token from acting as one."""
-        content = self._control.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
+        content = self.escape(text)
         if not self._sees:
             return {"role": role, "content": content}
         # Vision models are trained with the images first.

@@ -42,7 +42,7 @@ class TaughtModel(LocalModel):
             weights = str(settings.pop("base", manifest.base.name))
         else:
             weights, own = str(self._folder / WEIGHTS), {"max_calls": 1} | own
-        super().__init__(weights, **settings)
+        super().__init__(weights, **settings | {"engine": "transformers"})
         self.name, self._calling = f"local:{source}", CallSettings(**own)
         built_in = {tool.name for tool in manifest.tools if tool.built_in}
         self.tools = [tool for name, tool in BUILT_IN.items() if name in built_in]

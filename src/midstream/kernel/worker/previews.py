@@ -1,0 +1,115 @@
+"""Describes a data file briefly, so that the model need not spend a step on looking at it."""
+
+from __future__ import annotations
+
+import csv
+import html
+import json
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+
+from .shapes import listing, shape
+
+READ_BYTES = 2_000_000
+MOST_COLUMNS = 24
+MOST_VALUES = 8
+MISSING = {"", "na", "n/a", "nan", "null"}
+NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
+
+
+def previews(paths: list[str], task: str) -> dict[str, str]:
+    found = {}
+    for path in filter(os.path.isfile, paths):
+        with suppress(Exception):  # The code will get a better error when it reads the file.
+            found[path] = READERS[path.rpartition(".")[2].lower()](path, task)
+    return found
+
+
+def of_table(path: str, task: str) -> str:
+    with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
+        lines, is_whole = file.readlines(READ_BYTES), not file.read(1)
+    if "\0" in lines[0]:
+        return "is not UTF-8. It may be UTF-16."
+    separator = max(",;\t|", key=lambda each: width(lines, each))
+    rows, usual = list(csv.reader(lines, delimiter=separator)), width(lines, separator)
+    first = next(n for n, row in enumerate(rows) if is_header(row, usual))
+    header, body = rows[first], [row for row in rows[first + 1 :] if any(row)]
+    facts = [f"has {'' if is_whole else 'over '}{len(body)} rows"]
+    facts += [f"separated by {separator!r}"] * (separator != ",")
+    facts += [f"with its header on line {first + 1}"] * (first > 0)
+    facts += ["and is not UTF-8"] * any("\ufffd" in line for line in lines)
+    return f"{', '.join(facts)}. {of_columns(header, body, task)}"
+
+
+def width(lines: list[str], separator: str) -> int:
+    counts = Counter(len(row) for row in islice(csv.reader(lines, delimiter=separator), 50) if row)
+    return max(counts, key=lambda each: (counts[each], each))
+
+
+def is_header(row: list[str], usual: int) -> bool:
+    """A title fills one cell, and a spreadsheet pads it with empty ones."""
+    return len(row) >= usual and sum(map(bool, row)) >= min(2, usual - 1) and any(row)
+
+
+def of_columns(header: list[str], body: list[list[str]], task: str) -> str:
+    """A row shows the names and the types in the fewest tokens. Named columns get more."""
+    named = [n for n, name in enumerate(header) if is_named(name, task)]
+    shown = sorted(list(dict.fromkeys([*named, *range(len(header))]))[:MOST_COLUMNS])
+    samples, blank, notes = [], [], []
+    for n in shown:
+        cells = [row[n] for row in body if n < len(row) and row[n].lower() not in MISSING]
+        texts = list(dict.fromkeys(cell for cell in cells if not NUMBER.fullmatch(cell)))
+        sample = quoted(texts[0]) if texts else cells[0].strip()[:12] if cells else "None"
+        samples.append(f"{header[n][:80]!r}: {sample}")
+        blank += [repr(header[n][:80])] * (len(cells) < len(body) and n in named)
+        if texts and any(map(NUMBER.fullmatch, cells)) and n in named:
+            odd = listing([quoted(each) for each in texts[:3]], len(texts))
+            notes.append(f"{header[n]!r} has numbers, and text: {odd}.")
+        elif 1 < len(texts) <= MOST_VALUES and (
+            n in named or any(is_named(x, task) for x in texts)
+        ):
+            notes.append(f"{header[n]!r} is one of {', '.join(map(quoted, texts))}.")
+    notes += [f"Missing values in: {listing(blank[:MOST_VALUES], len(blank))}."] * bool(blank)
+    return "\n".join([f"Its columns, with a value:\n{{{listing(samples, len(header))}}}", *notes])
+
+
+def is_named(name: str, task: str) -> bool:
+    words = r"[\W_]*".join(re.findall(r"[^\W_]+", name[:80]))
+    return bool(words and re.search(rf"(?<![^\W_]){words}s?(?![^\W_])", task, re.IGNORECASE))
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 28 else text[:25] + "...")
+
+
+def of_workbook(path: str, task: str) -> str:
+    from zipfile import ZipFile
+
+    with ZipFile(path) as archive, archive.open("xl/workbook.xml") as file:
+        names = re.findall(r'<(?:\w+:)?sheet [^>]*?name="([^"]*)"', file.read(READ_BYTES).decode())
+    sheets = [repr(html.unescape(name)) for name in names[:MOST_COLUMNS]]
+    return f"has these sheets: {listing(sheets, len(names))}."
+
+
+def of_json(path: str, task: str) -> str:
+    with open(path, encoding="utf-8-sig") as file:
+        return f"holds: {shape(json.loads(file.read(READ_BYTES)))}"
+
+
+def of_json_lines(path: str, task: str) -> str:
+    with open(path, encoding="utf-8-sig") as file:
+        first = json.loads(file.readline(READ_BYTES))
+    return f"has a JSON value on each line. The first: {shape(first)}"
+
+
+READERS = {
+    "csv": of_table,
+    "tsv": of_table,
+    "xlsx": of_workbook,
+    "xlsm": of_workbook,
+    "json": of_json,
+    "jsonl": of_json_lines,
+}

@@ -1,0 +1,1 @@
+"""What the runtime does to help a model finish a task. See docs/aids.md."""

@@ -1,0 +1,49 @@
+"""Aids around a block: the values that a silent one set, and an early cut of a repeated one."""
+
+import re
+from collections.abc import Sequence
+
+from midstream.kernel.protocol import Kernel
+from midstream.runtime.aids.state import Aids
+
+REPEATED = (
+    "You are sending your last block again, so it was stopped. Its variables still exist. "
+    "Write only what is new, or call final_answer."
+)
+_ASSIGNED = re.compile(r"^ *(\w+(?: *, *\w+)*) *[-+*/]?=(?!=)", re.MULTILINE)
+_MOST_VALUES = 8
+_SAME_BEFORE_CUT = 4
+
+
+async def assigned_values(aids: Aids, kernel: Kernel, statements: Sequence[str]) -> str:
+    if "values" not in aids.on:
+        return ""
+    # What a statement spells out, such as `n = 3`, is no news.
+    targets = (
+        x
+        for each in statements
+        if re.search(r"[(\[]|= *[A-Za-z_]", each)
+        for x in _ASSIGNED.findall(each)
+    )
+    names = list(dict.fromkeys(name.strip() for each in targets for name in each.split(",")))
+    found = await kernel.values(names) if names else {}
+    return "\n".join(
+        [f"{name} = {found[name][:80]}" for name in names if name in found][-_MOST_VALUES:]
+    )
+
+
+def is_repeating(aids: Aids, statements: Sequence[str]) -> bool:
+    """Whether to cut a block that has so far copied the last one. It is cut only once."""
+    last = aids.last_block
+    if len(statements) != _SAME_BEFORE_CUT or len(last) <= _SAME_BEFORE_CUT + 1:
+        return False
+    # A capable model may have a reason, so it gets one whole repeat.
+    may_cut = "repeats" in aids.on and (aids.small or aids.repeats) and "sleep" not in "".join(last)
+    return bool(may_cut) and tuple(statements) == last[:_SAME_BEFORE_CUT]
+
+
+def note_block(aids: Aids, statements: Sequence[str]) -> None:
+    """Give no statements for an action that is not a block which printed and succeeded."""
+    block = tuple(statements)
+    aids.repeats = aids.repeats + 1 if block and block == aids.last_block else 0
+    aids.last_block = block

@@ -1,0 +1,41 @@
+"""Looks at the data files that a task names, before the first request."""
+
+import os
+import re
+from pathlib import Path
+
+from midstream.kernel.protocol import Kernel
+from midstream.runtime.aids.state import Aids
+from midstream.text import clip
+
+_DATA_FILE = re.compile(r"\.(csv|tsv|xls[xm]|jsonl?)(?!\w)", re.IGNORECASE)
+_MOST_FILES, _MOST_CHARS, _LONGEST_PATH = 4, 2_000, 200
+
+
+def named_files(task: str, workspace: Path) -> list[str]:
+    found = (
+        next((path for path in paths if os.path.isfile(workspace / path)), None)
+        for paths in _possible_paths(task)
+    )
+    return list(dict.fromkeys(filter(None, found)))[:_MOST_FILES]
+
+
+def _possible_paths(task: str) -> list[list[str]]:
+    """For each data file's suffix, the paths that may end there, longest first.
+
+    A name may hold spaces, so only the workspace can tell where it starts.
+    """
+    found = []
+    for suffix in list(_DATA_FILE.finditer(task))[: 4 * _MOST_FILES]:
+        line = task[max(0, suffix.start() - _LONGEST_PATH) : suffix.end()].rpartition("\n")[2]
+        starts = re.finditer(r"""(?:^|(?<=[\s"'`(\[@:,*“‘]))\S""", line)
+        found.append([line[start.start() :] for start in starts])
+    return found
+
+
+async def preview(aids: Aids, kernel: Kernel) -> str:
+    """What to add to the task. The sandbox reads the files, so its rules hold."""
+    found = await kernel.preview(aids.files, aids.task)
+    texts = (f"{path} {clip(found[path], _MOST_CHARS)}" for path in aids.files if path in found)
+    told = aids.told()
+    return "".join(f"\n\n{text}" for text in texts if text not in told)

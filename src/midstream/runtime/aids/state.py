@@ -1,0 +1,43 @@
+"""Which aids are on, and what they know of one task."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from midstream.environment import Choice
+from midstream.errors import MidstreamError
+
+AIDS = ("preview", "values", "figures", "repeats", "names", "backtrack", "shape")
+
+
+def chosen_aids(given: bool | Iterable[str]) -> frozenset[str]:
+    if isinstance(given, bool):
+        return frozenset(AIDS * given)
+    names = frozenset([given] if isinstance(given, str) else given)
+    if unknown := sorted(map(repr, names - set(AIDS))):
+        raise MidstreamError(f"There is no aid {unknown[0]}. There are: {', '.join(AIDS)}.")
+    return names
+
+
+@dataclass
+class Aids:
+    """One task's. By default all are off, as for code that a person typed."""
+
+    on: frozenset[str] = frozenset()
+    task: str = ""
+    small: bool = False
+    """Whether the model is a small one, which is helped more firmly."""
+    told: Callable[[], str] = str
+    """All that the model has been told in this conversation."""
+    choices: Callable[[], Awaitable[Sequence[Choice]]] | None = None
+    """The environment's actions that can be taken now."""
+    answer_schema: dict[str, object] | None = None
+    files: list[str] = field(default_factory=list)
+    """The data files that the task names."""
+    written: list[str] = field(default_factory=list)
+    """Each statement that has been reached."""
+    last_block: tuple[str, ...] = ()
+    """The statements of the latest action, if it was a block that printed and did not fail."""
+    repeats: int = 0
+    """How often that block has been repeated."""
+    doubted: bool = False
+    """Whether an answer has been sent back for its figures."""
