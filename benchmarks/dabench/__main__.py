@@ -80,6 +80,7 @@ def main():
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--rows", type=Path, default=Path("benchmarks/rows/dabench.jsonl"))
     parser.add_argument("--folder", type=Path, default=Path(".venv/dabench"))
+    parser.add_argument("--at-once", type=int, default=4, help="Questions, for a peer.")
     parser.add_argument("--timed", action="store_true", help="Read no cached reply.")
     parser.add_argument("--show", action="store_true", help="Print each conversation.")
     options = parser.parse_args()

@@ -6,6 +6,8 @@ from hashlib import sha256
 
 from midstream.models.local.llama_server import LlamaServer
 
+_KEYS = "prompt", "grammar", "seed", "temperature"
+
 
 class ReplyCache:
     def __init__(self, folder, reads=True):
@@ -17,7 +19,7 @@ class ReplyCache:
 
     async def _complete(self, live, server, body):
         """A reply that was cut is kept as far as it was read, and goes on live from there."""
-        path = self._folder / sha256(f"{body['prompt']}\0{body['grammar']}".encode()).hexdigest()
+        path = self._folder / sha256(repr([body[key] for key in _KEYS]).encode()).hexdigest()
         events = json.loads(path.read_text()) if self._reads and path.exists() else []
         self.hits += bool(events)
         for event in events:

@@ -11,13 +11,17 @@ from midstream.errors import MidstreamError
 from midstream.events import Notice
 from midstream.messages import Call, CallResult, Message, Usage
 from midstream.models import ModelError, Truncated, load_model
-from midstream.models.local import loading
+from midstream.models.local import hub, loading
 from midstream.models.local.model import model_thread
 from tests.models.talk import PRICE, ask, request, user
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.timeout(600)
 NAME = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def load(**settings):
+    return load_model(NAME, engine="transformers", **settings)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -31,7 +35,7 @@ def one_thread():
 
 @pytest.fixture
 async def model():
-    model = load_model(NAME, max_tokens=6)
+    model = load(max_tokens=6)
     await ask(model, max_tokens=1)
     await idle()
     model._engine.caches.clear()
@@ -44,8 +48,8 @@ async def idle():
 
 async def test_loading_is_told_once_and_prints_nothing(monkeypatch, capfd):
     monkeypatch.setattr(loading, "_engines", {})
-    model = load_model(NAME, max_tokens=1)
-    first, second = await ask(model), await ask(load_model(NAME, max_tokens=1))
+    model = load(max_tokens=1)
+    first, second = await ask(model), await ask(load(max_tokens=1))
     assert first.of(Notice)[0].text.startswith("Loading") and not second.of(Notice)
     assert model.context_tokens == 8192 and capfd.readouterr() == ("", "")
 
@@ -63,7 +67,7 @@ async def test_a_reply_streams_and_ends_or_is_truncated(model):
 
 
 async def test_alternating_roles_keep_their_caches_and_their_replies():
-    model = load_model(NAME, max_tokens=5, dtype="float32")  # Exact enough to compare replies.
+    model = load(max_tokens=5, dtype="float32")  # Exact enough to compare replies.
     roles = ["You are a poet who loves the sea and the hills.", "You count things, and do no more."]
     firsts = [await ask(model, system=system) for system in roles]
     for system, first in zip(roles, firsts, strict=True):
@@ -115,14 +119,14 @@ async def test_sampling_follows_its_seed(model):
     for seed in (1, 1, 2):
         await idle()
         model._engine.caches.clear()
-        hot = load_model(NAME, temperature=2, top_p=0.95, seed=seed, max_tokens=5)
+        hot = load(temperature=2, top_p=0.95, seed=seed, max_tokens=5)
         texts.append((await ask(hot)).text)
     assert texts[0] == texts[1] != texts[2]
 
 
 async def test_overflow():
     with pytest.raises(ModelError) as caught:
-        await ask(load_model(NAME, context_tokens=10))
+        await ask(load(context_tokens=10))
     assert caught.value.kind == "overflow"
 
 
@@ -170,7 +174,7 @@ async def test_a_wrong_path_or_an_empty_folder_names_the_mend(tmp_path):
 
 
 async def test_a_clone_without_its_weights_names_the_mend(tmp_path):
-    for path in loading.fetch(NAME.removeprefix("local:"), print, threading.Event()).glob("*.json"):
+    for path in hub.fetch(NAME.removeprefix("local:"), print, threading.Event()).glob("*.json"):
         (tmp_path / path.name).symlink_to(path)
     (tmp_path / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(ModelError, match="without LFS"):

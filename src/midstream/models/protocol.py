@@ -12,8 +12,11 @@ COMMENTARY = "commentary"
 """The key in a `Text`'s `extra` that marks it as a remark on the way, and no part of the answer."""
 
 
-Decode = Callable[[str, str | None], AsyncGenerator[str, None]]
-"""Goes on from the start of a reply, held to a grammar in llguidance's Lark syntax, if given."""
+Decode = Callable[[str, str | None, int | None], AsyncGenerator[str, None]]
+"""Goes on from the start of a reply, held to a grammar in llguidance's Lark syntax, if given.
+
+Given a seed, it samples, even if it is otherwise greedy.
+"""
 Guide = Callable[[Decode], AsyncGenerator[str, None]]
 """Writes a reply through a decoder, which it may take back and narrow."""
 

@@ -265,6 +265,7 @@ class BlockRun:
         attempt = hash((*(each.text.strip() for each in ran), "" if self._failed else report))
         repeated = attempt in self._context.attempts
         self._context.attempts.add(attempt)
+        self._context.aids.stuck += repeated
         if repeated and self._failed:
             return feedback.FAILED_AGAIN
         return feedback.SAME_AGAIN if repeated and self.host.shown and not self._trouble else ""

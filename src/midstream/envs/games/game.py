@@ -39,6 +39,7 @@ class Game(Environment):
 
     def __init__(self, games: Sequence[Path], steps: int, admissible: bool) -> None:
         self._games, self._limit, self._admissible = games, steps, admissible
+        self.lists_every_choice = admissible
         self._engine: Engine | None = None
         self._playing: asyncio.Task[str | None] | None = None
 

@@ -6,6 +6,7 @@ import ast
 import os
 import re
 import sys
+from abc import ABCMeta
 from collections.abc import Iterator
 from inspect import CO_VARKEYWORDS, getattr_static
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -43,6 +44,7 @@ def inspect(text: str, scope: dict[str, Any]) -> dict[str, Any]:
     if len(tree.body) != 1 or any(isinstance(n, (ast.NamedExpr, ast.Await)) for n in nodes):
         return {"faults": [], "harmless": False}
     used = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
+    scope = {name: ordinary(scope[name]) for name in used if name in scope}
     own = any(is_own_function(scope.get(name)) for name in used)
     faults = [] if own else sorted(Inspector(text, scope).faults(tree), key=lambda each: each[0])
     words = [getattr(n, "attr", None) or getattr(n, "arg", None) or "" for n in nodes]
@@ -51,6 +53,12 @@ def inspect(text: str, scope: dict[str, Any]) -> dict[str, Any]:
     )
     simple = isinstance(tree.body[0], (ast.Assign, ast.Expr, ast.Import, ast.ImportFrom))
     return {"faults": faults[:1], "harmless": harmless and simple and imports_libraries(tree)}
+
+
+def ordinary(value: object) -> Any:
+    """Even a static look at a class runs its metaclass, if that has methods of its own."""
+    kinds = type(type(value)), type(value) if issubclass(type(value), type) else type
+    return value if all(kind is type or kind is ABCMeta for kind in kinds) else UNKNOWN
 
 
 def imports_libraries(tree: ast.Module) -> bool:
@@ -156,15 +164,15 @@ class Inspector:
         if isinstance(node, ast.Name):
             return self.scope.get(node.id, UNKNOWN)
         if isinstance(node, ast.Attribute) and (owner := self.value(node.value)) is not UNKNOWN:
-            found = getattr_static(owner, node.attr, UNKNOWN)
+            found = ordinary(getattr_static(owner, node.attr, UNKNOWN))
             is_computed = hasattr(type(found), "__get__") and type(found) is not FunctionType
             return UNKNOWN if is_computed else found
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
             owner, key = self.value(node.value), node.slice.value
             if type(owner) is dict:
-                return owner.get(key, UNKNOWN)
+                return ordinary(owner.get(key, UNKNOWN))
             if type(owner) is list and type(key) is int and key < len(owner):
-                return owner[key]
+                return ordinary(owner[key])
         return UNKNOWN
 
     def columns(self, node: ast.AST) -> list[Any]:

@@ -56,13 +56,15 @@ def is_header(row: list[str], usual: int) -> bool:
 
 def of_columns(header: list[str], body: list[list[str]], task: str) -> str:
     """A row shows the names and the types in the fewest tokens. Named columns get more."""
-    named = [n for n, name in enumerate(header) if is_named(name, task)]
+    named = [
+        n for n, name in enumerate(header) if is_named(name, without_longer(name, header, task))
+    ]
     shown = sorted(list(dict.fromkeys([*named, *range(len(header))]))[:MOST_COLUMNS])
     samples, blank, notes = [], [], []
     for n in shown:
         cells = [row[n] for row in body if n < len(row) and row[n].lower() not in MISSING]
         texts = list(dict.fromkeys(cell for cell in cells if not NUMBER.fullmatch(cell)))
-        sample = quoted(texts[0]) if texts else cells[0].strip()[:12] if cells else "None"
+        sample = quoted(texts[0]) if texts else brief(cells[0]) if cells else "None"
         samples.append(f"{header[n][:80]!r}: {sample}")
         blank += [repr(header[n][:80])] * (len(cells) < len(body) and n in named)
         if texts and any(map(NUMBER.fullmatch, cells)) and n in named:
@@ -78,7 +80,23 @@ def of_columns(header: list[str], body: list[list[str]], task: str) -> str:
 
 def is_named(name: str, task: str) -> bool:
     words = r"[\W_]*".join(re.findall(r"[^\W_]+", name[:80]))
-    return bool(words and re.search(rf"(?<![^\W_]){words}s?(?![^\W_])", task, re.IGNORECASE))
+    flags = (
+        re.IGNORECASE if not name.isupper() or len(name) > 3 else 0
+    )  # A column `IS` is not "is".
+    return bool(words and re.search(rf"(?<![^\W_]){words}s?(?![^\W_])", task, flags))
+
+
+def without_longer(name: str, header: list[str], task: str) -> str:
+    """A task that names `price_max` has not named `price`."""
+    for other in header[:200]:
+        task = task.replace(other, "") if name in other and name != other else task
+    return task
+
+
+def brief(number: str) -> str:
+    return (
+        repr(float(f"{float(number):.6g}")) if len(number) > 8 and "." in number else number.strip()
+    )
 
 
 def quoted(text: str) -> str:

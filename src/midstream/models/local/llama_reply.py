@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from midstream.models.local.llama_server import LlamaServer
 
 _RANDOM_SEED = -1
+_RESAMPLING = 0.7
+"""The temperature at which a guide asks for something different."""
 
 
 class LlamaReply:
@@ -44,13 +46,17 @@ class LlamaReply:
                 before, system, _ = self._prompt.partition(request.system)
                 await self._server.read_opening(before + system if system else "")
             guide = request.guide if may_guide else None
-            async with aclosing(guide(self._decode) if guide else self._decode("", None)) as texts:
+            async with aclosing(
+                guide(self._decode) if guide else self._decode("", None, None)
+            ) as texts:
                 async for text in texts:
                     yield text
         except httpx2.TransportError as error:
             raise _lost() from error
 
-    async def _decode(self, start: str, grammar: str | None) -> AsyncGenerator[str, None]:
+    async def _decode(
+        self, start: str, grammar: str | None, seed: int | None
+    ) -> AsyncGenerator[str, None]:
         settings, before, self.ended = self._settings, self.written, False
         if before >= self._limit:
             return
@@ -60,9 +66,9 @@ class LlamaReply:
             "n_predict": self._limit - before,
             "grammar": f"%llguidance {{}}\n{grammar}" if grammar else "",
             "samplers": ["temperature", "top_p"],
-            "temperature": settings.temperature,
+            "temperature": settings.temperature or _RESAMPLING * (seed is not None),
             "top_p": settings.top_p,
-            "seed": _RANDOM_SEED if settings.seed is None else settings.seed,
+            "seed": seed or (_RANDOM_SEED if settings.seed is None else settings.seed),
             "return_progress": True,
         }
         async with aclosing(self._server.complete(body)) as events:

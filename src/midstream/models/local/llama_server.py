@@ -61,8 +61,8 @@ class LlamaServer:
 
     def close(self) -> None:
         self._process.kill()
-        self._process.communicate()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        with self._process:  # This closes its pipes, and waits for it.
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def apply_chat_template(
         self, messages: list[Any], *, tools: Any, enable_thinking: bool, **_: Any

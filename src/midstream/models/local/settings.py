@@ -18,7 +18,7 @@ class Settings:
     image_size: int | None = None
     engine: str | None = None
     threads: int | None = None
-    prompt_lookup: bool = True
+    prompt_lookup: bool = False
 
     def __post_init__(self) -> None:
         for name in ("max_tokens", "temperature", "top_p"):

@@ -26,15 +26,18 @@ _PYTHON_FENCE = re.compile(r"```(python3?|py)\s*", re.IGNORECASE)
 _NOT_SIMPLE = re.compile(
     r"[\s#@`<]|(if|elif|else|for|while|try|except|finally|with|def|class|async|match)\b"
 )
+_TARGET = re.compile(r"\w+(, \w+)*(\[[^\]=]*\])? =(?= )")
 _SEARCH, _DIVIDER = "<<<<<<< SEARCH", "=======\n"
-_MOST_NARROWINGS, _MOST_BACKTRACKS, _MOST_LINES = 4, 2, 2_000
+_MOST_NARROWINGS, _MOST_BACKTRACKS, _MOST_RESAMPLES = 4, 2, 2
+_MOST_LINES = 2_000
+_ROUNDS, _MOST_LOOPED = 3, 60
 
 
 class _Cursor:
     """Reads from a decoder, never past a line's end, and can take it back."""
 
-    def __init__(self, decode: Decode, grammar: str | None) -> None:
-        self._decode, self._texts = decode, decode("", grammar)
+    def __init__(self, decode: Decode, grammar: str | None, seed: int | None) -> None:
+        self._decode, self._seed, self._texts = decode, seed, decode("", grammar, seed)
         self._ahead: deque[str] = deque()
 
     async def read(self) -> str:
@@ -50,10 +53,10 @@ class _Cursor:
             start += more
         return start
 
-    async def restart(self, text: str, grammar: str | None = None) -> None:
+    async def restart(self, text: str, grammar: str | None = None, seed: int | None = None) -> None:
         await self.aclose()
         self._ahead.clear()
-        self._texts = self._decode(text, grammar)
+        self._texts = self._decode(text, grammar, seed or self._seed)
 
     async def aclose(self) -> None:
         await self._texts.aclose()
@@ -75,7 +78,8 @@ class ReplyGuide:
         self._in_compound = False
         self._harmless = self._error = ""
         """The statement that is running, if it may be taken back, and then why it was."""
-        self._taken_back: list[str] = []
+        self._backtracks = 0
+        self._lines: list[str] = []
 
     def acted(self) -> None:
         self._unfinished -= 1
@@ -86,13 +90,15 @@ class ReplyGuide:
         return statement.source == self._harmless.rstrip("\n")
 
     def take_back(self, error: str) -> tuple[str, str]:
-        """Returns the statement, and the comment that stands in its place from now on."""
+        """Returns the statement, and what stands in its place from now on."""
         self._error = error
-        return self._harmless, _commented(self._harmless)
+        self._statements.pop()
+        return self._harmless, _blank(self._harmless)
 
     async def write(self, decode: Decode) -> AsyncGenerator[str, None]:
         self.active, fence, path = True, "", None
-        async with aclosing(_Cursor(decode, self._opening())) as self._cursor:
+        seed = self._aids.stuck if "shape" in self._aids.on and self._aids.stuck else None
+        async with aclosing(_Cursor(decode, self._opening(), seed)) as self._cursor:
             while True:
                 in_python = _PYTHON_FENCE.fullmatch(fence)
                 line = ""
@@ -136,8 +142,11 @@ class ReplyGuide:
                 return
 
     async def _python(self) -> AsyncGenerator[str, None]:
-        """One logical line, and after it any note of its failure."""
+        """One logical line, and after it any that take its place."""
         line = await self._logical_line("")
+        if self._is_looping(line):
+            self._aids.stuck += 1
+            await self._cursor.restart(self._text + (line := "```\n"), narrowing.END)
         if _NOT_SIMPLE.match(line) or not line.endswith("\n"):
             yield line
             self._in_compound |= bool(line.strip()) and line.lstrip()[0] not in "#`"
@@ -145,17 +154,44 @@ class ReplyGuide:
         word = re.split(r"\W", line)[0] * self._in_compound
         yield word  # It proves that the compound statement before it is whole.
         line, harmless = await self._checked(line, len(word))
-        untried = line not in self._taken_back and len(self._taken_back) < _MOST_BACKTRACKS
-        self._harmless = line * (harmless and untried and "backtrack" in self._aids.on)
         yield line[len(word) :]
-        if self._harmless:
-            await self._idle.wait()
+        while harmless and (error := await self._failure_of(line)):
+            self._text = self._text.removesuffix(line) + _blank(line)
+            line, harmless = await self._checked(await self._another(line, error), 0)
+            yield line
+
+    def _is_looping(self, line: str) -> bool:
+        """Greedy decoding can write the same few lines until its tokens run out."""
+        self._lines.append(line.strip())
+        lines = list(filter(None, self._lines[-_MOST_LOOPED:]))
+        if "shape" not in self._aids.on or narrowing.calls_of(line.strip(), self._context.callable):
+            return False
+        sizes = (n for n in range(1, len(lines) // _ROUNDS + 1) if line.strip())
+        return any(lines[-n * _ROUNDS :] == lines[-n:] * _ROUNDS for n in sizes)
+
+    async def _failure_of(self, line: str) -> str:
+        """Wait for a line that has been released. Returns its error, if it was taken back."""
+        if "backtrack" not in self._aids.on or self._backtracks >= _MOST_BACKTRACKS:
+            return ""
+        self._harmless, self._error = line, ""
+        await self._idle.wait()
         self._harmless = ""
-        if error := self._error:
-            self._error, self._text = "", self._text.removesuffix(line) + _commented(line)
-            self._taken_back.append(line)
-            yield f"# That failed with {error} Instead:\n"
-            await self._cursor.restart(self._text)
+        self._backtracks += bool(self._error)
+        return self._error
+
+    async def _another(self, failed: str, error: str) -> str:
+        """Write a line again. The note is in view only for that, as small models copy notes."""
+        self._aids.failed.add(failed)
+        note = "".join(f"# {x}\n" for x in (f"Wrong: {' '.join(failed.split())}", error, "Right:"))
+        # Left free, it may skip the assignment, and go on as though that had worked.
+        target = _TARGET.match(failed)
+        grammar = narrowing.one_of([target[0]], "/ /") if target else narrowing.CODE
+        for attempt in range(_MOST_RESAMPLES + 1):
+            await self._cursor.restart(self._text + note, grammar, seed=attempt or None)
+            if (line := await self._logical_line("")) not in self._aids.failed:
+                break
+        await self._cursor.restart(self._text + line)
+        return line
 
     async def _logical_line(self, start: str) -> str:
         lexer, text = Lexer(), await self._cursor.line(start)
@@ -172,6 +208,7 @@ class ReplyGuide:
     async def _checked(self, line: str, released: int) -> tuple[str, bool]:
         """The line, written again if need be, and whether its failure would be harmless."""
         for _ in range(_MOST_NARROWINGS):
+            self._in_compound |= bool(_NOT_SIMPLE.match(line))
             if self._in_compound or not line.endswith("\n"):
                 break
             narrowed, harmless = await self._inspect(line)
@@ -228,5 +265,6 @@ class ReplyGuide:
             search.append(line)
 
 
-def _commented(statement: str) -> str:
-    return "".join(f"# {line}\n" for line in statement.rstrip("\n").split("\n"))
+def _blank(statement: str) -> str:
+    """As many empty lines, so that the later ones keep their numbers."""
+    return "\n" * statement.count("\n")

@@ -13,6 +13,9 @@ from midstream.kernel.protocol import WrongName
 from midstream.tools.toolset import ToolSet
 
 ANYTHING = r"/(.|\n)*/"
+CODE = f"start: TEXT\nTEXT: /[A-Za-z_]/ {ANYTHING}"
+"""A statement, and so no comment or empty line."""
+END = 'start: ""'
 _NEAR = 0.6
 _MOST_CHOICES = 500
 
@@ -51,7 +54,7 @@ def narrow(statement: str, wrong: WrongName, task: str) -> Narrowing | None:
     if kind == "text":
         quotable = [name for name in near if name.isprintable() and not {before, "\\"} & set(name)]
         return Narrowing(start, one_of(name + before for name in quotable)) if quotable else None
-    then = "/ *=/" if kind == "keyword" else "/[^A-Za-z0-9_]/"
+    then = "/=/" if kind == "keyword" else "/[^A-Za-z0-9_]/"
     return Narrowing(start - 1, one_of((before + name for name in near), then))
 
 

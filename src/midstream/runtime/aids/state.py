@@ -35,6 +35,10 @@ class Aids:
     """The data files that the task names."""
     written: list[str] = field(default_factory=list)
     """Each statement that has been reached."""
+    failed: set[str] = field(default_factory=set)
+    """The lines that have been taken back."""
+    stuck: int = 0
+    """How often the model has gone round in circles. From then on, it is sampled."""
     last_block: tuple[str, ...] = ()
     """The statements of the latest action, if it was a block that printed and did not fail."""
     repeats: int = 0

@@ -1,0 +1,124 @@
+"""The aids that every model gets."""
+
+import pytest
+
+from midstream import Agent
+from midstream.errors import MidstreamError
+from midstream.models import ScriptedModel
+
+TABLE = "port,kg,note\nOslo,12.5,\nBergen,n.a.,x\n"
+COLUMNS = "Its columns, with a value:\n{'port': 'Oslo', 'kg': 'n.a.', 'note': 'x'}"
+
+
+def code(text):
+    return f"```python\n{text}\n```"
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE)
+
+    async def run(*replies, task="Sum t.csv.", size="small", **options):
+        model = ScriptedModel(*replies)
+        model.size = size
+        result = await Agent(model, workspace=tmp_path, **options).arun(task)
+        return result, [each.text for each in result.history if each.role == "user"]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("saved", "facts"),
+    [
+        (TABLE, ""),
+        ("\ufeff" + TABLE.replace("\n", "\r\n") + ",,\r\n\r\n", ""),
+        (TABLE.replace(",", ";"), ", separated by ';'"),
+        ("Landings,,\n\n" + TABLE, ", with its header on line 3"),
+    ],
+)
+async def test_a_named_table_is_described_as_people_save_it(run, tmp_path, saved, facts):
+    (tmp_path / "My Data.CSV").write_bytes(saved.encode())
+    _, told = await run(code("final_answer('a')"), task='Look at "My Data.CSV", not gone.csv')
+    assert told[0].endswith(f"gone.csv\n\nMy Data.CSV has 2 rows{facts}. {COLUMNS}")
+
+
+async def test_named_columns_workbooks_and_json_are_described(run, tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.create_sheet("R&D")
+    book.save(tmp_path / "b.xlsx")
+    (tmp_path / "c.json").write_text('{"a": [1]}')
+    (tmp_path / "broken.xlsx").write_text("no")
+    _, told = await run(
+        code("final_answer('a')"), task="kg by port: t.csv b.xlsx c.json broken.xlsx"
+    )
+    for fact in "'kg' has numbers, and text: 'n.a.'", "one of 'Oslo', 'Bergen'", "'Sheet', 'R&D'":
+        assert fact in told[0]
+    assert told[0].endswith("c.json holds: dict {'a': list of 1 [1]}")
+
+
+async def test_a_preview_obeys_the_sandbox_and_approvals(run, tmp_path, tmp_path_factory):
+    (outside := tmp_path_factory.mktemp("outside") / "secret.csv").write_text("key,b\nhunter,1\n")
+    (tmp_path / "link.csv").symlink_to(outside)
+    _, told = await run("No.", "No.", task=f"Read link.csv and {outside}")
+    assert "hunter" not in told[0]
+    assert (await run("No.", "No.", ask=["run_code"]))[1][0] == "Sum t.csv."
+
+
+async def test_a_silent_block_reports_its_small_values(run):
+    block = code(
+        "n = 3\nxs = list(range(n))\nmean, top = sum(xs) / 2, str(xs)[:2]\nz = top * len(xs) * 9"
+    )
+    _, told = await run(block, "Done.", task="Go.")
+    assert told[1] == "Ran lines 1-4, with no output.\nmean = 1.5\ntop = '[0'"
+    assert (await run(block, "Done.", task="Go.", aids=False))[1][1].endswith("no output.")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["The mean is 31.5.", code("final_answer('mean: 31.50')"), code("m = 31.5\nfinal_answer(m)")],
+)
+async def test_made_up_figures_are_sent_back_once(run, answer):
+    result, told = await run(answer, answer)
+    assert "No output has shown 31.5" in told[1] and "31.5" in str(result.answer)
+    assert len((await run(answer, aids=["preview"]))[0].history) <= 3
+    assert len((await run(answer, task="Guess a number."))[0].history) <= 3
+
+
+@pytest.mark.parametrize(
+    ("answer", "size"),
+    [
+        ("About 1,234.57, or 25% of 2.", "small"),
+        (code("final_answer(f'{x * 3:.2f}')"), "small"),
+        ("It is 1234.567, and twice that is 2469.1.", "large"),
+    ],
+)
+async def test_figures_that_were_seen_or_computed_stand(run, answer, size):
+    result, _ = await run(code("x = 1234.567\nprint(x, 1 / 4)"), answer, size=size)
+    assert result.status == "answered"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "final_answer({@age[a]})",
+        "Here it is:\nfinal_answer(x)",
+        "`final_answer('a'`",
+        "So: final_answer(x)",
+    ],
+)
+async def test_a_broken_final_answer_is_never_the_answer(run, text):
+    result, told = await run(text, "Good.", task="Go.")
+    assert result.answer == "Good." and "did not run" in told[1]
+
+
+@pytest.mark.parametrize(("size", "whole"), [("small", 1), ("large", 2)])
+async def test_a_repeated_block_is_cut_early_and_only_once(run, size, whole):
+    block = code("a = 1\nb = 2\nc = 3\nd = 4\ne = 5\nprint(e)")
+    result, told = await run(*[block] * (whole + 2), "Done.", task="Go.", size=size)
+    assert ["was stopped" in each for each in told[1:]] == [*[False] * whole, True, False]
+    assert "e = 5" not in result.history[1 + 2 * whole].text
+
+
+def test_an_unknown_aid_is_refused():
+    with pytest.raises(MidstreamError, match=r"no aid 'previews'.*preview, values"):
+        Agent(aids=["previews"])

@@ -1,0 +1,205 @@
+"""A real kernel guides a scripted decoder. Each script is what it writes after each restart."""
+
+import re
+from typing import Literal
+
+import pytest
+
+from midstream import Agent, tool
+from midstream.environment import Choice, Environment, Observation
+from midstream.events import StatementEnded
+
+pytest.importorskip("pandas")
+LOAD = '```python\nimport pandas as pd\ndf = pd.read_csv("t.csv")\n'
+
+
+class Decoder:
+    takes_guide = True
+
+    def __init__(self, *scripts):
+        self.scripts, self.asked = list(scripts), []
+
+    async def stream(self, request):
+        async for text in request.guide(self.decode):
+            yield text
+
+    async def decode(self, start, grammar, seed):
+        self.asked.append((start, grammar, seed))
+        for token in re.findall(r"\w+|\W", self.scripts.pop(0)):
+            yield token
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "t.csv").write_text("Body Mass,year_2020\n3,1\n5,1\n")
+
+    async def run(*scripts, task="Go.", **options):
+        model, events = Decoder(*scripts), []
+        agent = Agent(model, workspace=tmp_path, **options)
+        result = await agent.arun(task, on_event=events.append)
+        assert not model.scripts
+        failed = [e for e in events if isinstance(e, StatementEnded) and e.status == "failed"]
+        return result, model.asked, failed
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("wrong", "kept", "option", "rest"),
+    [
+        ('x = df["body_mass"].sum()', 'x = df["', 'Body Mass\\"', 'Body Mass"].sum()'),
+        ("x = f\"é{df['mass'].sum()}\"", "x = f\"é{df['", "Body Mass'", "Body Mass'].sum()}\"[1]"),
+        (
+            'x = df[df.year_2020 > 0]["mass"].sum()',
+            'x = df[df.year_2020 > 0]["',
+            "Body",
+            'Body Mass"].sum()',
+        ),
+        ("x = df.ilock[:, 0].sum()", "x = df", '".iloc"', ".iloc[:, 0].sum()"),
+        ("x = df.head(nn=2).iloc[:, 0].sum()", "x = df.head", '"(n"', "(n=2).iloc[:, 0].sum()"),
+        ('x = len(open("T.csv").read(8))', 'x = len(open("', "t.csv", 't.csv").read(8))'),
+    ],
+)
+async def test_only_real_names_can_follow(run, wrong, kept, option, rest):
+    result, asked, failed = await run(f"{LOAD}{wrong}\n", f"{rest}\nfinal_answer(int(x))\n```")
+    assert (result.answer, failed) == (8, [])
+    assert asked[1][0] == LOAD + kept and option in asked[1][1] and "year" not in asked[1][1]
+    assert wrong not in result.history[1].text
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'df["new"] = 1\nx = df["new"].sum()',
+        'for n in "ab":\n    df[n] = 1\nx = df["a"].sum()',
+        'x = df["mass"] if "mass" in df else 2',
+        'open("u.csv", "w").close()\nx = 2',
+        "class A:\n    def __getattr__(self, n): return 2\na = A()\nx = a.anything",
+    ],
+)
+async def test_new_and_conditional_names_stay_free(run, code):
+    result, asked, _ = await run(f"{LOAD}{code}\nfinal_answer(int(x))\n```")
+    assert (result.answer, len(asked)) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "task"), [("year_2021", "Go."), ("Mass", "Sum Mass."), ("z", "Go.")]
+)
+async def test_a_name_that_is_not_there_is_never_swapped_for_another(run, name, task):
+    _, asked, failed = await run(f'{LOAD}df["{name}"]\n', "No.", task=task, aids=["names"])
+    assert "KeyError" in failed[0].error and asked[1][0] == ""
+
+
+async def test_inspection_runs_none_of_the_models_code(run):
+    code = """
+seen = []
+class Meta(type):
+    def __getattribute__(cls, n):
+        seen.append(n)
+        return super().__getattribute__(n)
+class A(metaclass=Meta):
+    def __dir__(self): seen.append("dir")
+    def __getattribute__(self, n):
+        seen.append(n)
+        return super().__getattribute__(n)
+    @property
+    def p(self): return "x"
+a = A()
+seen.clear()
+a.p.upper()
+final_answer(seen)
+"""
+    result, _, _ = await run(f"```python{code}```")
+    assert result.answer == ["p"]
+
+
+async def test_a_harmless_failure_is_taken_back_within_the_reply(run):
+    bad, good = 'x = df["Body Mass"].str.len()\n', 'x = df["Body Mass"].sum()\n'
+    result, asked, failed = await run(
+        LOAD + bad + "never()\n", bad, good, "final_answer(int(x))\n```"
+    )
+    assert result.answer == 8 and len(failed) == 1 and len(result.history) == 3
+    assert asked[1][0].startswith(f"{LOAD}\n# Wrong: {bad}# AttributeError")
+    assert '"x ="' in asked[1][1]
+    assert [seed for *_, seed in asked] == [None, None, 1, None]
+    assert result.history[1].text.startswith(asked[3][0]) and asked[3][0] == f"{LOAD}\n{good}"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "xs = [1]\nxs.pop() / 0",
+        "df.to_csv('u.csv') + 1",
+        "def f(): 1 / 0\nf()",
+        "pay() / 0",
+        "import os\nos.mkdir('d') + 1",
+    ],
+)
+async def test_a_failure_that_may_have_had_an_effect_cuts_the_reply(run, code):
+    @tool
+    def pay() -> int:
+        return 1
+
+    result, asked, failed = await run(f"{LOAD}{code}\nnever()\n", "Stopped.", tools=[pay])
+    assert len(failed) == 1 and asked[1][0] == "" and "Stopped in line" in result.history[2].text
+
+
+async def test_a_reply_is_taken_back_only_twice(run):
+    result, _, failed = await run(
+        "```python\nx = 1 / 0\n", "x = 2 / 0\n", "x = 3 / 0\n", "```", "No."
+    )
+    assert len(failed) == 3 and "3 / 0" in result.history[2].text
+
+
+async def test_a_task_about_a_table_opens_with_code_and_any_other_is_free(run):
+    _, asked, _ = await run("```python\nprint(1)\n```\n", "Done.", task="Look at t.csv.")
+    assert '"```"' in asked[0][1] and asked[1][1] is None
+    assert (await run("Hello."))[1] == [("", None, None)]
+    assert "%json" in (await run("3", output=int))[1][0][1]
+
+
+async def test_a_block_that_just_ran_must_end_in_an_answer(run):
+    block = "```python\nx = 2\nprint(x)\n```\n"
+    result, asked, _ = await run(block, block, "final_answer(x)\n```")
+    assert (
+        result.answer == 2
+        and asked[2][0] == "```python\nx = 2\n"
+        and "final_answer(" in asked[2][1]
+    )
+
+
+async def test_a_loop_is_ended_and_the_next_reply_is_sampled(run):
+    result, asked, _ = await run("```python\n" + "x = 1\ny = 2\n" * 50, "", "Done.")
+    assert result.history[1].text.count("x = 1") == 3 and asked[-1] == ("", None, 1)
+
+
+async def test_search_text_is_held_to_the_file(run, tmp_path):
+    (tmp_path / "a.py").write_bytes(b"\xef\xbb\xbfdef f():\r\n    return 1\r\n")
+    start, rest = "a.py\n<<<<<<< SEARCH\ndef f():\n", "=======\nf = 2\n>>>>>>> REPLACE\n"
+    _, asked, _ = await run(f"{start}    return 7\n", f"    return 1\n{rest}", "Done.")
+    assert asked[1][0] == start and '"    return 1\\n" | "=======\\n"' in asked[1][1]
+    assert (tmp_path / "a.py").read_bytes().endswith(b"f = 2\r\n")
+
+
+async def test_arguments_are_held_to_the_schema_and_the_environment(run):
+    class Panel(Environment):
+        lists_every_choice, pressed = True, None
+
+        async def reset(self, seed=None):
+            return ""
+
+        async def observe(self):
+            return Observation("[4] button")
+
+        async def choices(self):
+            return [Choice("press", {"id": 4})]
+
+        @tool
+        def press(self, id: int, force: Literal["soft", "hard"]) -> None:
+            self.pressed, self.done = (id, force), True
+
+    panel = Panel()
+    scripts = '```python\npress(9, forse="Hard")\n', '4, forse="Hard")\n', ' force="Hard")\n'
+    _, asked, failed = await run(*scripts, 'hard")\n```', env=panel)
+    assert (panel.pressed, failed) == ((4, "hard"), [])
+    assert [start[10:] for start, *_ in asked[1:]] == ["press(", "press(4,", 'press(4, force="']
