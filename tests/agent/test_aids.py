@@ -122,3 +122,14 @@ async def test_a_repeated_block_is_cut_early_and_only_once(run, size, whole):
 def test_an_unknown_aid_is_refused():
     with pytest.raises(MidstreamError, match=r"no aid 'previews'.*preview, values"):
         Agent(aids=["previews"])
+
+
+async def test_half_a_form_and_a_nan_are_each_sent_back_once(run):
+    task, half = (
+        "Sum t.csv, as\n<kg: x>\n<port: y>\nMail me@home: now.",
+        code("final_answer('<kg: nan>')"),
+    )
+    result, told = await run(half, half, half, task=task)
+    assert "holds nan" in told[1] and "lacks <port: from" in told[2]
+    assert result.answer == "<kg: nan>"
+    assert (await run(half, task=task, size="large"))[0].answer == "<kg: nan>"

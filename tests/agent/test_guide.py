@@ -37,7 +37,7 @@ def run(tmp_path):
         model, events = Decoder(*scripts), []
         agent = Agent(model, workspace=tmp_path, **options)
         result = await agent.arun(task, on_event=events.append)
-        assert not model.scripts
+        assert model.scripts in ([], ["```"])
         failed = [e for e in events if isinstance(e, StatementEnded) and e.status == "failed"]
         return result, model.asked, failed
 
@@ -203,3 +203,9 @@ async def test_arguments_are_held_to_the_schema_and_the_environment(run):
     _, asked, failed = await run(*scripts, 'hard")\n```', env=panel)
     assert (panel.pressed, failed) == ((4, "hard"), [])
     assert [start[10:] for start, *_ in asked[1:]] == ["press(", "press(4,", 'press(4, force="']
+
+
+async def test_half_a_form_is_written_again_within_the_reply(run):
+    half, whole = 'final_answer("<a: x>")\n', 'final_answer(f"<a: x> <b: y>")\n'
+    result, asked, _ = await run(f"```python\n{half}", whole, "```", task="Say <a: x> <b: y>")
+    assert result.answer == "<a: x> <b: y>" and "lacks <b:" in asked[1][0]

@@ -9,7 +9,7 @@ from typing import Any
 
 from midstream.cancellation import CancelToken
 from midstream.live import as_json, shown
-from midstream.runtime.aids.figures import check_figures
+from midstream.runtime.aids.answers import doubt_answer
 from midstream.runtime.builtins import FINAL_ANSWER
 from midstream.runtime.context import StepContext
 from midstream.runtime.result import TaskStop
@@ -52,7 +52,7 @@ class AnswerChecker:
     async def from_text(self, text: str, context: StepContext) -> Any:
         """The answer that a reply without an action gives. Raises `Refusal` or `Abort`."""
         readings, self._is_exact = [_unfenced_answer(text, context)], False
-        check_figures(context.aids, text)
+        doubt_answer(context.aids, text)
         if self._agent.output is not None and isinstance(readings[0], str):
             with suppress(ValueError, RecursionError):
                 readings.append(_json_in(readings[0]))

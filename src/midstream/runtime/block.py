@@ -240,7 +240,8 @@ class BlockRun:
         self._context.emit(StatementEnded(source.id, status, message))
         self._trouble.append(message)
         self._failed = status == "failed"
-        self._error = outcome.error if outcome.status == "failed" and not outcome.calls else ""
+        called = outcome.calls and not self.host.lacks_form
+        self._error = outcome.error if outcome.status == "failed" and not called else ""
         return stop
 
     def _explain(self, outcome: StatementOutcome) -> str:

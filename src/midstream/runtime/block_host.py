@@ -13,7 +13,7 @@ from midstream.ids import new_id
 from midstream.kernel.protocol import Exact, Halt, HostCall, Raise
 from midstream.kernel.sandbox.grants import REQUEST_ACCESS, Grant, Kind
 from midstream.messages import Image
-from midstream.runtime.aids.figures import check_figures
+from midstream.runtime.aids.answers import PartialForm, doubt_answer
 from midstream.runtime.builtins import ASK_FOR_ACCESS, FINAL_ANSWER
 from midstream.runtime.context import StepContext, StepStop
 from midstream.runtime.feedback import table_event
@@ -40,6 +40,8 @@ class BlockHost:
         self.stop: StepStop | None = None
         """Set by an answer or a refusal, whether or not the code then catches the halt."""
         self.refusal = ""
+        self.lacks_form = False
+        """Whether the latest refusal was of an answer that left out part of the task's form."""
         self.notes: list[str] = []
         """What the model should hear of its requests for access."""
         self._context, self._deadline, self._on_shown = context, deadline, on_shown
@@ -92,7 +94,7 @@ class BlockHost:
                 return await self._request_access(**check(tool, arguments).values)
             if tool.name != FINAL_ANSWER:
                 return await self._execute(call, record)
-            check_figures(self._context.aids, str(arguments), printed=self.text)
+            doubt_answer(self._context.aids, str(arguments), printed=self.text)
             with self._deadline.interruptible():
                 self._halt(StepStop("answer", await self._context.accept_answer(arguments, exact)))
         except Denied as denied:
@@ -106,6 +108,7 @@ class BlockHost:
         except Cancelled:
             pass
         except Refusal as refusal:
+            self.lacks_form = isinstance(refusal, PartialForm)
             raise Raise(["TypeError"], refusal.message) from None
         except Exception as error:
             message = scrubbed(clip(str(error), MESSAGE_CHARS))

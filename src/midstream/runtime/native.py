@@ -8,7 +8,7 @@ from midstream.deadline import Deadline
 from midstream.events import CallRefused, CodeWritten
 from midstream.reply.pieces import Edit, EditSearch, Place, Statement
 from midstream.runtime import feedback
-from midstream.runtime.aids.figures import check_figures
+from midstream.runtime.aids.answers import doubt_answer
 from midstream.runtime.assembler import NativeCall
 from midstream.runtime.block import BlockRun
 from midstream.runtime.builtins import EDIT_FILE, FINAL_ANSWER, fenced_edit
@@ -109,7 +109,7 @@ class NativeCalls:
         try:
             with deadline.running(), self._step.on_cancel(deadline.stop):
                 if call.tool.name == FINAL_ANSWER:
-                    check_figures(context.aids, str(call.arguments))
+                    doubt_answer(context.aids, str(call.arguments))
                     with deadline.interruptible():
                         stop = StepStop("answer", await context.accept_answer(call.arguments, {}))
                     return _Ended(Feedback(feedback.ANSWER_GIVEN, call_id), stop)

@@ -17,6 +17,7 @@ from midstream.reply.labels import file_named
 from midstream.reply.lexer import Lexer
 from midstream.reply.pieces import BlockClosed, Edit, EditSearch, Statement
 from midstream.runtime.aids import narrowing
+from midstream.runtime.aids.answers import AS_TEXT
 from midstream.runtime.aids.narrowing import Narrowing
 from midstream.runtime.context import StepContext
 from midstream.tools.edit import LARGEST_FILE
@@ -186,6 +187,8 @@ class ReplyGuide:
         # Left free, it may skip the assignment, and go on as though that had worked.
         target = _TARGET.match(failed)
         grammar = narrowing.one_of([target[0]], "/ /") if target else narrowing.CODE
+        if AS_TEXT in error:
+            grammar = narrowing.one_of(['final_answer(f"'])
         for attempt in range(_MOST_RESAMPLES + 1):
             await self._cursor.restart(self._text + note, grammar, seed=attempt or None)
             if (line := await self._logical_line("")) not in self._aids.failed:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from midstream.environment import Choice
 from midstream.errors import MidstreamError
 
-AIDS = ("preview", "values", "figures", "repeats", "names", "backtrack", "shape")
+AIDS = ("preview", "values", "figures", "form", "repeats", "names", "backtrack", "shape")
 
 
 def chosen_aids(given: bool | Iterable[str]) -> frozenset[str]:
@@ -43,5 +43,5 @@ class Aids:
     """The statements of the latest action, if it was a block that printed and did not fail."""
     repeats: int = 0
     """How often that block has been repeated."""
-    doubted: bool = False
-    """Whether an answer has been sent back for its figures."""
+    doubted: set[str] = field(default_factory=set)
+    """The aids that have sent an answer back."""
