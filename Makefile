@@ -30,6 +30,8 @@ lint: .venv/.dev web/node_modules
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+	$(BIN)/python -m benchmarks.data
+	$(BIN)/python -m benchmarks.serve --code
 
 # Node checks the web page's code, and brings axe-core for its tests. Without it, both are skipped.
 web/node_modules: web/package.json

@@ -24,6 +24,17 @@ from benchmarks.peers.workloads import workloads
 from tests.support.loopback import Loopback
 
 UNPACED_STEPS = 30
+PAUSE = 0.3
+"""Between tasks, as there is between a person's or a client's."""
+FIRST_DRAWING = "A first block that imports and draws"
+DRAWING = """import pandas as pd
+import matplotlib.pyplot as plt
+df = pd.read_csv("points.csv")
+plt.plot(df["x"], df["y"])
+plt.savefig("points.png")
+plt.close()
+print("drawn")
+"""
 
 
 class Bench:
@@ -59,6 +70,11 @@ class Bench:
             with contextlib.closing(self._start(side)) as driver:
                 cold = self._task(driver, steps[:1])[0][1] - began
                 self._task(driver, steps)
+                time.sleep(PAUSE)
+                began = time.perf_counter()
+                self._task(driver, steps[:1])
+                whole = time.perf_counter() - began
+                time.sleep(PAUSE)
                 began, cpu = time.perf_counter(), []
                 arrivals, _ = self._task(driver, steps)
                 probes = {1: lambda d=driver, c=cpu: c.append(_usage(d))}
@@ -66,12 +82,33 @@ class Bench:
             for name, value in {
                 "start": cold,
                 "task": (arrivals[1] - began) * 1000,
+                "whole": whole * 1000,
                 "step": (arrivals[-1] - arrivals[1]) / UNPACED_STEPS * 1000,
                 "cpu": (cpu[1][0] - cpu[0][0]) / UNPACED_STEPS * 1000,
                 "memory": cpu[1][1] / 1e6,
             }.items():
                 found.setdefault(name, {}).setdefault(side.name, []).append(value)
         return found
+
+    def drawing(self):
+        """A new process's first block, which imports and draws, after 1 s to the first token."""
+        Path("points.csv").write_text("x,y\n1,2\n2,4\n")
+        reply = paced(DRAWING)
+        reply.code = [(at + 1, line) for at, line in reply.code]
+        reply.opens, reply.closes = reply.opens + 1, reply.closes + 1
+        sides = [side for side in (OURS, *PEERS) if "packages" in side.can]
+        times, wrong = {side.name: [] for side in sides}, {}
+        for side in self._in_turn(sides):
+            with contextlib.closing(self._start(side)) as driver:
+                arrivals, told = self._task(driver, [reply], "Plot points.csv.")
+            times[side.name].append(arrivals[1] - arrivals[0])
+            wrong[side.name] = "drawn" not in told[1]
+        exec(DRAWING, {})
+        began = time.perf_counter()
+        exec(DRAWING, {})
+        limit = reply.closes + time.perf_counter() - began
+        Path("points.csv").unlink()
+        return {"steps": 1, "limit": limit, "times": times, "wrong": wrong}
 
     def _in_turn(self, sides):
         """Each run starts with a different side."""
@@ -136,6 +173,9 @@ def measure(options, results, save):
             results["costs"] = bench.costs()
             save()
         races = results.setdefault("races", {})
+        if FIRST_DRAWING not in races and options.only in FIRST_DRAWING:
+            races[FIRST_DRAWING] = bench.drawing()
+            save()
         for workload in workloads(options.replies, options.cells):
             if workload.name not in races and options.only in workload.name:
                 print(f"{workload.name}...", flush=True)

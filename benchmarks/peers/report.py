@@ -7,6 +7,7 @@ from benchmarks.peers.sides import BARE, OURS, PEERS, WAITING
 _COSTS = {
     "start": "From a new process to the first step's feedback, s",
     "task": "From a new task to its first step's feedback, ms",
+    "whole": "A whole task of one step, ms",
     "step": "An unpaced step, ms",
     "cpu": "Its CPU time in all processes, ms",
     "memory": "Memory of all processes (PSS), MB",

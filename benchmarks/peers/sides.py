@@ -59,7 +59,17 @@ def install(folder):
     shared, sizes = folder / "packages", {}
     pip = ["-m", "pip", "--disable-pip-version-check"]
     if not shared.exists():
-        _run(sys.executable, *pip, "install", "-q", "--target", shared, "pandas", "sympy")
+        _run(
+            sys.executable,
+            *pip,
+            "install",
+            "-q",
+            "--target",
+            shared,
+            "matplotlib",
+            "pandas",
+            "sympy",
+        )
     for name, requirements in REQUIREMENTS.items():
         home = folder / name
         site = Path(sysconfig.get_path("purelib", vars={"base": home}))

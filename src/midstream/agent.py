@@ -65,7 +65,7 @@ class Agent(AgentSettings, Generic[Output]):
         toolbox: A folder of Python functions that call the tools, and run in the sandbox.
         skills: A folder of skills, each a folder with a `SKILL.md`. A task gets those that suit it.
         docs: Installed packages and folders of docs. A task gets the entries that suit it.
-        embeddings: A sentence-transformers model, to search docs and tools by meaning too.
+        embeddings: A sentence-transformers model, to search docs, tools and skills by meaning.
         env: A world to act in, or a function that makes one for each conversation.
         protocol: `"fence"` or `"native"`. By default, the one that suits the model.
         output: A type that the answer is validated as.

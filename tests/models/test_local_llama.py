@@ -42,11 +42,12 @@ def servers(monkeypatch):
 async def test_a_converted_model_answers_and_tokenises_as_the_original(capfd):
     from tokenizers import Tokenizer
 
-    model = small()
+    model = small(context_tokens=None)
     whole, short = await ask(model, QUESTION), await ask(model, QUESTION, max_tokens=2)
     assert "Paris" in whole.text and not whole.of(Truncated) and not whole.usage.estimated
     assert short.of(Truncated) and short.usage.output_tokens == 2 and short.usage.cached_tokens
     assert whole.of(Notice) and not short.of(Notice) and capfd.readouterr() == ("", "")
+    assert model.context_tokens == 8192
     original = Tokenizer.from_file(str(hub.downloaded(SOURCE) / "tokenizer.json"))
     text = "<|im_start|>def f(x):\n    return x['é'] + 12345  # It's 日本"
     assert model._server.count(text) == len(original.encode(text))

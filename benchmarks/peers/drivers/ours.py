@@ -27,7 +27,7 @@ async def task(kind):
     protocol = "native" if kind == "calls" else "fence"
     tools = [tool(price, read_only=True)]
     agent = Agent(model, tools=tools, protocol=protocol, sandbox=sandbox, limits=Limits(steps=999))
-    await agent.arun("Go.")
+    await agent.arun(kind if " " in kind else "Go.")
 
 
 serve(task)

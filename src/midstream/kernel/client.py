@@ -15,6 +15,7 @@ from zlib import crc32
 from midstream.errors import MidstreamError
 from midstream.kernel import languages, recovery
 from midstream.kernel.block import CLOSED, PythonBlock
+from midstream.kernel.early_imports import changes_imports, is_imported_by
 from midstream.kernel.frames import PNG, Frame, InvalidFrame, check_table
 from midstream.kernel.link import SupervisorLink, WorkerDied
 from midstream.kernel.manual import read_manual
@@ -29,7 +30,7 @@ from midstream.kernel.protocol import (
     StatementOutcome,
     WrongName,
 )
-from midstream.kernel.sandbox import Confinement, Sandbox, confine
+from midstream.kernel.sandbox import Confinement, Sandbox, confine, fonts
 from midstream.kernel.tasks import start_soon
 from midstream.kernel.transfer import FOLDER, Transfer
 from midstream.limits import Limits
@@ -69,10 +70,22 @@ async def connected(kernel: "PythonKernel") -> "PythonKernel":
     return kernel
 
 
+async def start_link(confinement: Confinement, limits: Limits) -> SupervisorLink:
+    """For a spare, which nobody listens to yet."""
+    transfer = confinement.temp and str(confinement.temp / FOLDER)
+    return await SupervisorLink.start(confinement, limits, _ignore, _ignore, transfer=transfer)
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
 class PythonKernel:
     _link: SupervisorLink
 
-    def __init__(self, confinement: Confinement, limits: Limits) -> None:
+    def __init__(
+        self, confinement: Confinement, limits: Limits, link: SupervisorLink | None = None
+    ) -> None:
         self.backend = confinement.backend
         self.confinement, self._limits = confinement, limits
         # A Jupyter kernel runs apart from the process that we start, and is not told the folder.
@@ -99,7 +112,55 @@ class PythonKernel:
         self._recovery: asyncio.Task[StatementOutcome] | None = None
         self._unreported_loss: asyncio.Task[StatementOutcome] | None = None
         """A loss between blocks, which the next block reports instead of running."""
-        self.first_start = start_soon(self.connect())
+        self._early: list[str] = []
+        """The modules that were imported ahead, and that the code has not imported yet."""
+        self._used = self._given_up = False
+        self.on_first_use: Callable[[], None] = _ignore
+        self.on_close: Callable[[], None] = _ignore
+        if link:
+            self._link = link
+            link.hand_over(self._receive, self._died)
+        self.first_start = start_soon(self._begin())
+
+    async def _begin(self) -> None:
+        if not hasattr(self, "_link"):
+            await self.connect()
+
+    def give_up(self) -> tuple[Confinement, SupervisorLink] | None:
+        """Its sandbox and process, for another kernel, if it was never used. Close it next."""
+        if self._used or self._recovery or not hasattr(self, "_link") or self._link.lost:
+            return None
+        self._given_up = True
+        self._link.hand_over(_ignore, _ignore)
+        return self.confinement, self._link
+
+    def _use(self) -> None:
+        if not self._used:
+            self._used = True
+            self.on_first_use()
+
+    async def import_early(self, modules: Sequence[str]) -> None:
+        if self._state or self._blocks or self._early or not self._temp:
+            return
+        async with self._housekeeping:
+            reply = await self._look("warm", modules=modules)
+        self._early = [each for each in modules if each in reply.get("imported", ())]
+        if reply.get("fonts") and self.confinement.may_share_fonts:
+            assert self.confinement.policy
+            await asyncio.to_thread(
+                fonts.keep, self.confinement.policy, reply["name"], reply["fonts"]
+            )
+
+    def must_restart_for(self, statement: str) -> bool:
+        if not self._early:
+            return False
+        # A restart would lose a shell's state, and a caller's block.
+        can_restart = self._languages <= {"python"} and len(self._blocks) < 2 and not self.running
+        if changes_imports(statement) and can_restart:
+            self._early, self._reconfined = [], True
+            return True
+        self._early = [each for each in self._early if not is_imported_by(each, statement)]
+        return False
 
     async def connect(self) -> None:
         self._link = await SupervisorLink.start(
@@ -111,6 +172,7 @@ class PythonKernel:
         )
 
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block:
+        self._use()
         foreign = {} if language == "python" else languages.foreign(language)
         if self._reconfined and not self._blocks:
             await self._restart()
@@ -131,6 +193,9 @@ class PythonKernel:
 
     def reconfine(self, sandbox: Sandbox) -> None:
         """Run the next block under other grants, in a new process with the same variables."""
+        if self._closing:
+            raise MidstreamError("This kernel is closed.")
+        self._use()
         self.confinement.change(sandbox)
         self._reconfined = True
 
@@ -139,9 +204,7 @@ class PythonKernel:
         lost = saved.lost | await self.replace_variables(saved.data, saved.files)
         gone = [*(f"{name} ({why})" for name, why in lost.items()), *(job.command for job in jobs)]
         if gone:
-            self._held += (
-                f"[The sandbox restarted with other grants, and lost: {'; '.join(gone)}]\n"
-            )
+            self._held += f"[The sandbox restarted, and lost: {'; '.join(gone)}]\n"
 
     async def replace_variables(
         self, data: bytes, files: Mapping[str, Opener] = {}
@@ -157,7 +220,7 @@ class PythonKernel:
                 self._closed = self._closing
             await self.confinement.stop_processes()
             self._reconfined, self._standby, self._checkpointed = False, None, None
-            self._toolsets, self._languages, self._state = {}, set(), 0
+            self._toolsets, self._languages, self._state, self._early = {}, set(), 0, []
             self._saved, self._saved_state = Saved(b"", {}), 0
             await self.connect()
         return await self.load(data, files)
@@ -217,12 +280,14 @@ class PythonKernel:
 
     async def stash(self, text: str) -> str:
         await self._recovered()
+        self._use()
         key = next(self._stashes)
         self._link.send("stash", key=key, text=text)
         self._checkpointed = None
         return f"_output[{key}]"
 
     async def manual(self, package: str, notify: Callable[[str], None]) -> list[Article]:
+        self._use()
         await self._recovered()  # An interpreter that cannot start is the fault to report.
         return await read_manual(self.confinement, package, notify)
 
@@ -247,6 +312,7 @@ class PythonKernel:
         return await asyncio.to_thread(self.transfer.unpack, reply["packed"][0])
 
     async def _ask_once(self, command: str, **fields: Any) -> Frame:
+        self._use()
         await self._recovered()
         try:
             return await self._ask(command, **fields)
@@ -268,6 +334,7 @@ class PythonKernel:
     async def load(self, data: bytes, files: Mapping[str, Opener] = {}) -> dict[str, str]:
         if not data:
             return {}
+        self._use()
         await asyncio.to_thread(self.transfer.supply, files)
         if self._state:
             await self.checkpoint()
@@ -286,7 +353,11 @@ class PythonKernel:
             return lost
 
     async def close(self) -> None:
+        on_close, self.on_close = self.on_close, _ignore
+        on_close()
         self._closed = self._closing = True
+        if self._given_up:
+            return
         closed: asyncio.Future[StatementOutcome] = asyncio.get_running_loop().create_future()
         closed.set_result(StatementOutcome("died", "The kernel was closed."))
         for block in self._blocks.values():

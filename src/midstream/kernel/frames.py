@@ -50,6 +50,7 @@ REPLIES: dict[str, Any] = {
     "variables": {"shapes": (dict,)},
     "values": {"shapes": (dict,)},
     "preview": {"shapes": (dict,)},
+    "warm": {"imported": (list,), "name": (str,), "fonts": (str,)},
     "inspect": {"faults": (list,), "harmless": (bool,)},
     "save": {"data": (str,), "lost": (dict,), "files": (list,)},
     "put": {"shapes": (dict,), "lost": (dict,)},

@@ -145,6 +145,11 @@ class SupervisorLink:
         link._on_death = on_death
         return link
 
+    def hand_over(
+        self, on_frame: Callable[[Frame], None], on_death: Callable[[str, bool], None]
+    ) -> None:
+        self._on_frame, self._on_death = on_frame, on_death
+
     def tell(self, verb: str) -> None:
         """Send the supervisor a command."""
         self._write(verb.encode())

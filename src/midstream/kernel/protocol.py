@@ -169,6 +169,12 @@ class Kernel(Protocol):
 
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block: ...
 
+    async def import_early(self, modules: Sequence[str]) -> None:
+        """If no code has run yet, import these modules without binding any name."""
+
+    def must_restart_for(self, statement: str) -> bool:
+        """Whether an early import would be in its way. If so, close the block and open another."""
+
     async def checkpoint(self) -> None:
         """Prepare to survive the next block. `open` does it if need be; this uses idle time."""
 

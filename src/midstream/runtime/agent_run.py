@@ -158,7 +158,7 @@ class AgentRun:
         while loop.news:
             self.history.tell(loop.news.pop(0))
         postscript = await self._give_data(task) + await self._preview(loop) + postscript
-        self.history.tell(self._brief(task.text) + postscript, task.images)
+        self.history.tell(await self._brief(task.text) + postscript, task.images)
         await loop.run()
 
     async def run_code(self, task: Task, language: Language, *, remember: bool) -> None:
@@ -336,10 +336,13 @@ class AgentRun:
                 return await preview(aids, kernel)
         return ""
 
-    def _brief(self, task: str) -> str:
+    async def _brief(self, task: str) -> str:
         """The task, after the skills, docs and tools that suit it and are not in the history."""
         library, history = self.shared.skills.get(self.agent), self.history
-        skills = library.brief(task, self._extension.topic, history.skills) if library else ""
+        skills = ""
+        if library:
+            await library.get_ready(self._extension.topic)
+            skills = library.brief(task, self._extension.topic, history.skills)
         told = "\n".join(each.text for each in history.messages) if self.catalog.searches else ""
         found = self.catalog.found_for(task, None, told)
         return "\n\n".join(filter(None, [skills, found, f"Task: {task}" if found else task]))

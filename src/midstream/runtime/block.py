@@ -185,10 +185,17 @@ class BlockRun:
             if context.executor.may_ask(RUN_CODE):
                 arguments = {"language": self._language, "code": source.text}
                 await context.executor.require_approval(source.id, RUN_CODE.name, arguments)
-            if self._block:
-                return self._block
-            await context.executor.before_effects()
+            if not self._block:
+                await context.executor.before_effects()
         assert context.kernel
+        if (
+            self._language == "python"
+            and context.kernel.must_restart_for(source.text)
+            and self._block
+        ):
+            await self._block.close()
+        elif self._block:
+            return self._block
         bindings = context.current_bindings()
         self._block = await context.kernel.open(self._language, bindings, self.host)
         for each in self._queued:

@@ -17,6 +17,8 @@ from midstream.events import (
     TaskStarted,
 )
 from midstream.guard.shadows import next_start_hazards
+from midstream.kernel.early_imports import likely_imports
+from midstream.kernel.sandbox.settings import strings
 from midstream.runtime.kernels import KernelHandle
 from midstream.store.log import Journal
 from midstream.store.undo import Snapshot, TaskRef
@@ -46,13 +48,15 @@ class Checkpointer:
         self._unsaved = self._ran_code = self._had_effects = False
         self._hazards: set[str] = set()
         self._too_large: set[str] = set()
-        self._next_save = 0.0
+        self._next_save, self._new_task = 0.0, ""
 
     def observe(self, event: Event) -> None:
         match event:
-            case TaskStarted(roles=()) if self._journal:
-                self._task = TaskRef(self._journal.id, self._journal.last + 1)
-                self._next_save = time.monotonic() + _SAVE_AT_MOST_EVERY
+            case TaskStarted(roles=()):
+                self._new_task = event.task
+                if self._journal:
+                    self._task = TaskRef(self._journal.id, self._journal.last + 1)
+                    self._next_save = time.monotonic() + _SAVE_AT_MOST_EVERY
             # A step that ends so has another after it, and the fork can overlap its request.
             case StepStarted(roles=()) | StepEnded(roles=(), ending="output" | "error"):
                 if self._checkpoint is None or self._checkpoint.done():
@@ -131,9 +135,13 @@ class Checkpointer:
             self._snapshot = self._group.create_task(self._take_snapshot())
 
     async def _take_checkpoint(self) -> None:
-        if self._handle.kernel:
+        spec, task, self._new_task = self._handle.spec, self._new_task, ""
+        if kernel := self._handle.kernel:
+            packages = strings("packages", spec.sandbox.packages)
             with suppress(MidstreamError):  # Opening the next block reports a lost kernel.
-                await self._handle.kernel.checkpoint()
+                await kernel.checkpoint()
+                if task and (modules := likely_imports(task, spec.workspace, packages)):
+                    await kernel.import_early(modules)
         if time.monotonic() > self._next_save:
             await self.save_variables(final=False)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from midstream.errors import MidstreamError, require_workspace
-from midstream.kernel.client import begin_kernel
 from midstream.kernel.jupyter import connection_file, is_jupyter, start_jupyter
+from midstream.kernel.pool import lease_kernel
 from midstream.kernel.protocol import Kernel
 from midstream.kernel.sandbox import Sandbox
 from midstream.limits import Limits
@@ -24,6 +24,8 @@ class KernelSpec:
     sandbox: Sandbox
     limits: Limits
     kind: str
+    temporary: bool = False
+    """Whether the workspace is an empty folder that was made for it."""
 
 
 Notify = Callable[[str], None]
@@ -35,7 +37,7 @@ async def new_kernel(spec: KernelSpec, notify: Notify) -> tuple[Kernel, asyncio.
     settings = spec.workspace, spec.sandbox, spec.limits, notify
     if is_jupyter(spec.kind):
         return await start_jupyter(spec.kind, *settings), None
-    kernel = await begin_kernel(*settings)
+    kernel = await lease_kernel(*settings, temporary=spec.temporary)
     return kernel, kernel.first_start
 
 

@@ -12,6 +12,7 @@ from midstream.cancellation import run_to_end
 from midstream.errors import ConversationBusy, MidstreamError, require_workspace
 from midstream.events import Notice
 from midstream.ids import new_id
+from midstream.kernel.pool import claim_temporary_folder
 from midstream.kernel.protocol import Saved
 from midstream.messages import Message
 from midstream.models.protocol import Model
@@ -83,7 +84,11 @@ async def open_run(
         bus.emit(Notice(text, "warning"))
 
     agents = walk_agents(agent)
-    workspace = temporary_workspace(stack) if agent.temporary else agent.workspace or Path.cwd()
+    sandbox = with_skills_readable(sandbox_for(agent), agent)
+    if agent.temporary:
+        workspace = temporary_workspace(stack, claim_temporary_folder(sandbox, agent.limits))
+    else:
+        workspace = agent.workspace or Path.cwd()
     require_workspace(workspace)
     toolboxes = {
         each: read_toolbox(each.toolbox, each.workspace or workspace)
@@ -95,8 +100,7 @@ async def open_run(
     journal = await _open_journal(agent, options, workspace, bus, past, pending)
     id = journal.id if journal else options.id or new_id()
 
-    sandbox = with_skills_readable(sandbox_for(agent), agent)
-    spec = KernelSpec(workspace, sandbox, agent.limits, agent.kernel)
+    spec = KernelSpec(workspace, sandbox, agent.limits, agent.kernel, agent.temporary)
     handle = KernelHandle(spec, options.kernels, lambda text: bus.emit(Notice(text)))
     checkpointer = Checkpointer(handle, journal, group, bus.emit, undoable=not agent.temporary)
     spans = tracer(id, agent.name)
@@ -127,7 +131,11 @@ async def open_run(
         mcp_tools=await connect_servers(agent, stack, warn),
         toolboxes=toolboxes,
         environments=hold_environments(agent, stack, options.seed),
-        skills={e: Skills(e.skills, warn, e.workspace or workspace) for e in agents if e.skills},
+        skills={
+            e: Skills(e.skills, warn, e.workspace or workspace, e.embeddings)
+            for e in agents
+            if e.skills
+        },
     )
     stack.push_async_callback(shared.detached.close)
     run = AgentRun(agent, options.model, handle, shared, past.messages)

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from midstream.events import Notice
+from midstream.kernel.pool import new_temporary_folder
 from midstream.runtime.builtins import EDIT_FILE, FINAL_ANSWER, RUN_CODE
 from midstream.runtime.bus import EventBus
 from midstream.runtime.checkpoints import Checkpointer
@@ -57,8 +57,8 @@ class SharedResources:
             self.docs[agent] = found
 
 
-def temporary_workspace(stack: AsyncExitStack) -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="midstream-workspace-")).resolve()
+def temporary_workspace(stack: AsyncExitStack, folder: Path | None = None) -> Path:
+    folder = folder or new_temporary_folder()
     stack.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
     return folder
 

@@ -32,7 +32,6 @@ from midstream.reply.pieces import (
 )
 from midstream.runtime import feedback
 from midstream.runtime.aids.blocks import note_block
-from midstream.runtime.aids.guide import ReplyGuide
 from midstream.runtime.assembler import (
     Contradiction,
     NativeCall,
@@ -44,6 +43,7 @@ from midstream.runtime.block import BlockRun
 from midstream.runtime.budget import Budget
 from midstream.runtime.builtins import RUN_CODE
 from midstream.runtime.context import Feedback, StepContext, StepStop, StepToken
+from midstream.runtime.guide import ReplyGuide
 from midstream.runtime.native import NativeCalls
 from midstream.runtime.stream import ReplyStream
 from midstream.runtime.usage import UsageEstimator

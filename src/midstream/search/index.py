@@ -89,6 +89,13 @@ class Index:
             }
         return [self.entries[place] for place in heapq.nlargest(k, scores, scores.__getitem__)]
 
+    def similar(self, query: str, least: float) -> set[Entry]:
+        """The entries whose cosine with `query` is at least this. Without embeddings, none."""
+        if not (self._embeddings and self._table and query.strip()):
+            return set()
+        cosines = self._vectors @ self._embedder.embed([query])[0]
+        return {e for e, cosine in zip(self.entries, cosines, strict=True) if cosine >= least}
+
     def _by_words(self, query: str) -> dict[int, float]:
         """The BM25 score of each entry that shares a word with the query, in the entries' order."""
         any_word = " OR ".join(

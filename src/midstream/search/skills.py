@@ -1,8 +1,10 @@
 """Skills: folders in the Agent Skills format, and the few of them that bear on a task."""
 
+import asyncio
 import json
 import os
 import re
+import threading
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,6 +26,7 @@ BRIEF_SKILLS = 3
 BRIEF_CHARS = 8_000
 """For the bodies in one brief. A skill that does not fit is named, for the model to read."""
 
+_LEAST_COSINE = 0.4
 _CONSIDERED = 20
 _FUNCTION_WORDS = """i me my mine myself we us our ours you your yours yourself he him his
 she her hers its itself them theirs themselves
@@ -90,8 +93,13 @@ class Skills:
     """
 
     def __init__(
-        self, folder: Path, warn: Callable[[str], None], workspace: Path | None = None
+        self,
+        folder: Path,
+        warn: Callable[[str], None],
+        workspace: Path | None = None,
+        embeddings: str | None = None,
     ) -> None:
+        self._embeddings = embeddings
         self._folder, self._warn = folder.absolute(), warn
         self._bounded = Folder(folder, workspace)
         self._warned: set[str] = set()
@@ -104,14 +112,9 @@ class Skills:
     def brief(self, task: str, scope: str = "", told: set[str] | None = None) -> str:
         """What to put before a task. Skills in `told` are left out, and the rest added to it."""
         told = set() if told is None else told
-        usable = {s.skill.name: s for s in self._read() if s.skill.scope in ("", scope)}
-        if not usable:
-            return ""
-        entries = [Entry(name, stored.skill.description) for name, stored in usable.items()]
-        if not self._indexed or self._indexed[0] != entries:
-            self._indexed = entries, Index(entries)
+        usable, index = self._usable(scope)
         sections, room = [], BRIEF_CHARS
-        for entry in _relevant(self._indexed[1], task)[:BRIEF_SKILLS]:
+        for entry in _relevant(index, task)[:BRIEF_SKILLS]:
             if entry.name not in told:
                 told.add(entry.name)
                 stored = usable[entry.name]
@@ -119,6 +122,18 @@ class Skills:
                 room -= fits * len(stored.skill.body)
                 sections.append(_section(stored, fits))
         return "\n\n".join([_OPENING, *sections]) if sections else ""
+
+    async def get_ready(self, scope: str) -> None:
+        """Embed the descriptions on a thread, as the first time loads a model."""
+        if self._embeddings:
+            await asyncio.to_thread(self._usable(scope)[1].build, lambda _: None, threading.Event())
+
+    def _usable(self, scope: str) -> tuple[dict[str, _Stored], Index]:
+        usable = {s.skill.name: s for s in self._read() if s.skill.scope in ("", scope)}
+        entries = [Entry(name, stored.skill.description) for name, stored in usable.items()]
+        if not self._indexed or self._indexed[0] != entries:
+            self._indexed = entries, Index(entries, self._embeddings)
+        return usable, self._indexed[1]
 
     def _read(self) -> list[_Stored]:
         if not os.path.lexists(self._folder):
@@ -171,18 +186,20 @@ class Skills:
 def _relevant(index: Index, task: str) -> list[Entry]:
     """The best first, of those that share over half as many words with the task as any does.
 
-    One word in common is chance, unless it is in the name.
+    One word in common is chance, unless it is in the name. With embeddings, one that is close in
+    meaning needs no word in common.
     """
     asked = telling_words(task)
     shared = {
         entry: len(asked & {*words(f"{entry.name} {entry.text}")})
         for entry in index.search(task, _CONSIDERED)
     }
+    alike = index.similar(task, _LEAST_COSINE)
     least = max(shared.values(), default=0) / 2
     return [
         entry
         for entry, count in shared.items()
-        if count > least and (count > 1 or asked & {*words(entry.name)})
+        if entry in alike or (count > least and (count > 1 or asked & {*words(entry.name)}))
     ]
 
 

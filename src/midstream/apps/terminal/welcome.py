@@ -24,11 +24,13 @@ def choose_model() -> str | None:
     offers = {name: f"{key} is set" for key, name in _SUGGESTED.items() if os.environ.get(key)}
     is_here = _is_downloaded()
     if not offers:
-        question = f"No model was named. Download {DEFAULT_MODEL} (6 GB) to run here? [y/N] "
+        question = f"No model was named. Download {DEFAULT_MODEL} (up to 6 GB) to run here? [y/N] "
         if is_here or _ask(question).lower() in ("y", "yes"):
             return None
         raise MidstreamError(f"Nothing was downloaded. {_HOW_TO_NAME}")
-    offers[DEFAULT_MODEL] = f"small, runs on this machine{'' if is_here else ', a 6 GB download'}"
+    offers[DEFAULT_MODEL] = (
+        f"small, runs on this machine{'' if is_here else ', up to 6 GB to fetch'}"
+    )
     numbered = {str(number): name for number, name in enumerate(offers, 1)}
     listed = "".join(f"  {n}. {name} ({offers[name]})\n" for n, name in numbered.items())
     answer = _ask(f"No model was named.\n{listed}Type a number or PROVIDER:NAME [1]: ")

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING
 
 from midstream.errors import MidstreamError, require_workspace
 from midstream.guard.imports import watch
-from midstream.kernel.sandbox import backends, git, landlock, launcher
+from midstream.kernel.sandbox import backends, fonts, git, landlock, launcher
 from midstream.kernel.sandbox.domains import Domain
 from midstream.kernel.sandbox.jobs import Job, running_jobs
 from midstream.kernel.sandbox.monitor.plan import LaunchPlan
 from midstream.kernel.sandbox.monitor.remove import remove_tree
-from midstream.kernel.sandbox.policy import Policy, make_policy, make_private, writable_roots
-from midstream.kernel.sandbox.settings import Sandbox, strings
+from midstream.kernel.sandbox.paths import real, within
+from midstream.kernel.sandbox.policy import Policy, make_policy, make_private, stamp, writable_roots
+from midstream.kernel.sandbox.settings import Sandbox, granted_variables, strings
 from midstream.kernel.sandbox.starting import kill_group, start, start_plan
 from midstream.limits import Limits
 from midstream.util.home import home
@@ -43,14 +44,17 @@ class Confinement:
     """Set if the code has a proxy."""
     why_no_proxy = "This sandbox has no proxy. Make it with ask=True, or with domains."
 
-    def __init__(self, sandbox: Sandbox, workspace: Path, limits: Limits) -> None:
+    def __init__(
+        self, sandbox: Sandbox, workspace: Path, limits: Limits, watched: bool = True
+    ) -> None:
         self._sandbox, self._workspace, self._limits = sandbox, workspace, limits
         self._processes: list[Process] = []
         self._private = make_private(sandbox, workspace)
         self._breach = self._private / "breach"
         self._closed = False
         self._end_watches: list[Callable[[], None]] = []
-        self._watch(sandbox)
+        if watched:
+            self.watch()
         self._also_read: list[Path] = []
         self._packages: list[Path] = []
         """The folders of supplied packages, the first of which outranks the rest."""
@@ -106,7 +110,7 @@ class Confinement:
             raise MidstreamError(f"That has no effect on code that runs {self.backend}.")
         self.policy = self._make_policy(sandbox)
         self._sandbox = sandbox
-        self._watch(sandbox)
+        self.watch()
 
     async def has(self, package: str) -> bool:
         from midstream.kernel.sandbox import packages
@@ -141,8 +145,7 @@ class Confinement:
             if self.network:
                 await self.network.close()
         finally:
-            for end in self._end_watches:
-                end()
+            self.unwatch()
             remove_tree(str(self._private))
 
     @property
@@ -198,6 +201,8 @@ class Confinement:
             self._start_network()
         self.policy = self._make_policy(sandbox)
         self.python = str(self.policy.python)
+        if not sandbox.unconfined:
+            fonts.supply(self.policy)
         if sandbox.packages:
             from midstream.kernel.sandbox import packages
 
@@ -248,9 +253,38 @@ class Confinement:
             policy = replace(policy, proxy_port=network.port, ports=network.ports)
         return replace(policy, env=env)
 
-    def _watch(self, sandbox: Sandbox) -> None:
+    def watch(self) -> None:
+        """From now on, the host distrusts what changes where the code can write."""
+        sandbox = self._sandbox
         if not (sandbox.unconfined or sandbox.read_only):
             self._end_watches.append(watch(map(str, writable_roots(sandbox, self._workspace))))
+
+    def unwatch(self) -> None:
+        while self._end_watches:
+            self._end_watches.pop()()
+
+    @property
+    def runs_only_trusted_files(self) -> bool:
+        """Whether an interpreter's start can run nothing that sandboxed code wrote."""
+        if not self.policy or self._sandbox.unconfined:
+            return False
+        python, writable = self.policy.python, writable_roots(self._sandbox, self._workspace)
+        is_writable = any(within(real(each), writable) for each in (python, python.parent))
+        return not (is_writable or self._is_redirected)
+
+    @property
+    def may_share_fonts(self) -> bool:
+        """Whether all that it imports belongs to its interpreter, or was supplied by us."""
+        return self.backend in backends.BY_NAME and not self._is_redirected
+
+    @property
+    def _is_redirected(self) -> bool:
+        names = granted_variables(self._sandbox)
+        return any(name.startswith(("PYTHON", "LD_", "MPL")) for name in names)
+
+    def stamp(self) -> object:
+        """It changes if a sandbox that was made now would differ from this one."""
+        return self.policy and stamp(self.policy, self._sandbox)
 
 
 async def confine(
@@ -259,10 +293,12 @@ async def confine(
     limits: Limits,
     notify: Callable[[str], None],
     read: Sequence[Path] = (),
+    *,
+    watched: bool = True,
 ) -> Confinement:
     """Pick a backend and an interpreter, and supply packages. `read` adds paths of our own."""
     require_workspace(workspace)
-    confinement = Confinement(sandbox, workspace.absolute(), limits)
+    confinement = Confinement(sandbox, workspace.absolute(), limits, watched)
     try:
         await confinement._prepare(notify, read)
     except BaseException:

@@ -141,6 +141,22 @@ def make_policy(
     )
 
 
+def stamp(policy: Policy, sandbox: Sandbox) -> object:
+    """What a policy depends on that may change within a minute, found faster than the policy."""
+
+    def identity(path: Path | str) -> object:
+        with suppress(OSError):
+            return (status := os.stat(os.path.expanduser(path))).st_dev, status.st_ino
+        return None
+
+    guarded = _guarded(writable_roots(sandbox, policy.workspace))
+    named = [*strings("read", sandbox.read), *strings("write", sandbox.write)]
+    paths: list[Path | str] = [policy.workspace, policy.workspace / ".venv", *guarded, *named]
+    sites = policy.python.parent.parent.glob("lib/python3*/site-packages")
+    changed = [each.stat().st_mtime_ns for each in sites]
+    return dict(os.environ), guarded, list(map(identity, paths)), changed
+
+
 @functools.cache
 def _system() -> tuple[tuple[Path, ...], dict[Path, str]]:
     names = (_MACOS if sys.platform == "darwin" else _LINUX).split()

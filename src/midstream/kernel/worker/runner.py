@@ -194,6 +194,11 @@ class Runner:
 
         return {"shapes": previews(paths, task)}
 
+    def do_warm(self, modules: list[str]) -> dict[str, Any]:
+        from .warming import warm
+
+        return warm(modules)
+
     def do_inspect(self, text: str) -> dict[str, Any]:
         from .inspection import inspect
 

@@ -44,6 +44,7 @@ class Supervisor:
         signal.set_wakeup_fd(self.signals.writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit())
         self.fork_worker()
         self.tell(type="ready", adopts=adopt_orphans())
         sources = [0, self.frames.reader, self.output.reader, self.signals.reader]
@@ -81,6 +82,8 @@ class Supervisor:
             self.group = self.standby or self.group
             self.groups = {g for g in (*self.groups, self.group) if send_signal(-g, 0)}
             self.older = descendants(os.getpid())
+        elif verb == b"expire":
+            signal.alarm(int(argument))
         elif verb == b"revive" and self.standby:
             self.worker, self.standby = self.standby, 0
             self.group = self.worker
@@ -130,8 +133,8 @@ class Supervisor:
             return
         try:
             signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGALRM):
+                signal.signal(number, signal.SIG_DFL)
             os.setpgid(0, 0)
             nothing = Pipe()
             os.dup2(nothing.reader, 0)
