@@ -63,6 +63,13 @@ async def test_a_program_that_opens_one_conversation_starts_one_kernel(tmp_path,
     assert len(starts) == 1 and not any(kind.workspace == tmp_path for kind in pool._spares)
 
 
+async def test_spares_can_be_turned_off(tmp_path, starts, monkeypatch):
+    monkeypatch.setenv("MIDSTREAM_SPARE_KERNELS", "0")
+    for _ in range(3):
+        await answer(tmp_path, "final_answer(1)")
+    assert len(starts) == 3 and asyncio.all_tasks() == {asyncio.current_task()}
+
+
 async def test_tasks_that_run_no_code_hand_the_same_kernel_on(tmp_path, starts):
     for _ in range(5):
         await Agent(ScriptedModel("Hello."), workspace=tmp_path).arun("Hi.")

@@ -173,6 +173,12 @@ async def test_a_loop_is_ended_and_the_next_reply_is_sampled(run):
     assert result.history[1].text.count("x = 1") == 3 and asked[-1] == ("", None, 1)
 
 
+async def test_a_compound_statement_is_never_ended_early(run):
+    body = "    x += 1\n" * 4
+    result, _, _ = await run(f"```python\nx = 0\nif True:\n{body}final_answer(x)\n```")
+    assert result.answer == 4
+
+
 async def test_search_text_is_held_to_the_file(run, tmp_path):
     (tmp_path / "a.py").write_bytes(b"\xef\xbb\xbfdef f():\r\n    return 1\r\n")
     start, rest = "a.py\n<<<<<<< SEARCH\ndef f():\n", "=======\nf = 2\n>>>>>>> REPLACE\n"

@@ -77,7 +77,7 @@ async def test_only_the_last_bare_expression_is_shown(tmp_path):
 async def test_after_a_silent_block_the_reply_goes_on(tmp_path):
     ran = await run(tmp_path, python("x = 2") + "Next.\n" + python("y = x"), python("y"), "Done.")
     assert ran.endings == ["finished", "output", "finished"]
-    assert ran.feedback(1) == "Ran line 1, with no output.\nRan line 1, with no output."
+    assert ran.feedback(1) == "Ran line 1, with no output.\nRan line 1, with no output.\ny = 2"
 
 
 async def test_final_answer_cuts_even_if_it_is_caught(tmp_path):

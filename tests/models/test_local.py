@@ -152,7 +152,7 @@ async def test_a_template_gets_tools_and_the_thinking_switch_where_it_takes_them
     monkeypatch.setattr(model._engine.tokenizer, "chat_template", source)
     turn = Message("assistant", (Call("a", "price", {}),))
     asked = request(user("Hi."), turn, user(CallResult("a", "4")), tools=[PRICE])
-    prompt = Template(model._engine.tokenizer).render(asked, thinking=False)
+    prompt = Template(model._engine.tokenizer, ()).render(asked, thinking=False)
     assert prompt == "False <tool_call> price|user:Be brief.\n\nHi.|assistant:a|tool:4"
 
 

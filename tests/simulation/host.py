@@ -16,6 +16,7 @@ import psutil
 
 from midstream import Agent, tool
 from midstream import events as e
+from midstream.kernel.pool import close_spares
 from midstream.store.log import Log
 from tests.simulation.model import Progress, SimulatedModel
 
@@ -214,6 +215,7 @@ class Host:
         if self.open_streams:
             self.trace.add("problem", text="A model's stream was left open.")
         self._note_processes()
+        await close_spares()
         # A cancelled task or a killed process may need a moment to go.
         for _ in range(1000):
             tasks = asyncio.all_tasks() - {asyncio.current_task()}

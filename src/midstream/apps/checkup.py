@@ -18,7 +18,7 @@ from midstream.search.skills import Skills
 from midstream.util.home import home
 
 _BROWSER = ("pillow", "playwright", "scipy")
-_LOCAL = ("pillow", "torch", "transformers")
+_LOCAL = ("gguf", "pillow", "torch", "transformers")
 EXTRAS = {
     "alfworld": ("alfworld", "textworld"),
     "bedrock": ("boto3",),

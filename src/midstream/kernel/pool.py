@@ -25,7 +25,7 @@ from midstream.kernel.tasks import start_soon
 from midstream.limits import Limits
 
 IDLE_SECONDS = 30
-MOST_SPARES = 4
+_USUAL_SPARES = 4
 _MOST_REMEMBERED = 64
 _REFILL_SECONDS = 0.5
 """After a kernel's first use. By then, its task is most likely waiting for the model."""
@@ -81,6 +81,10 @@ class _Spare:
         finally:
             self._leave.set()
 
+    async def end(self) -> None:
+        self._leave.set()
+        await self._task
+
     async def _keep(self, sandbox: Sandbox, limits: Limits) -> None:
         try:
             with suppress(MidstreamError, OSError, TimeoutError):
@@ -118,6 +122,19 @@ _spares: dict[_Kind, _Spare] = {}
 _seen: dict[_Kind, None] = {}
 
 
+def _most_spares() -> int:
+    given = os.environ.get("MIDSTREAM_SPARE_KERNELS", "").strip() or str(_USUAL_SPARES)
+    if not given.isdecimal():
+        raise MidstreamError(f"MIDSTREAM_SPARE_KERNELS must be a count from 0, not {given!r}.")
+    return int(given)
+
+
+async def close_spares() -> None:
+    """End this event loop's spares now."""
+    loop = id(asyncio.get_running_loop())
+    await asyncio.gather(*(x.end() for kind, x in list(_spares.items()) if kind.loop == loop))
+
+
 def new_temporary_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="midstream-workspace-")).resolve()
 
@@ -140,7 +157,7 @@ async def lease_kernel(
     temporary: bool,
 ) -> PythonKernel:
     """As `begin_kernel`. From the second of a kind on, another is started for the next."""
-    spare = _spares.get(_kind(workspace, sandbox, limits))
+    most, spare = _most_spares(), _spares.get(_kind(workspace, sandbox, limits))
     if started := spare and await spare.take():
         kernel = PythonKernel(started[0], limits, started[1])
     else:
@@ -151,15 +168,17 @@ async def lease_kernel(
         del _seen[next(iter(_seen))]
     confinement = kernel.confinement
     if is_repeat and confinement.runs_only_trusted_files and not confinement.network:
-        _replace_after_use(kernel, partial(_Spare, kind, sandbox, limits), kind)
+        _replace_after_use(kernel, partial(_Spare, kind, sandbox, limits), kind, most)
     return kernel
 
 
-def _replace_after_use(kernel: PythonKernel, make: Callable[..., _Spare], kind: _Kind) -> None:
+def _replace_after_use(
+    kernel: PythonKernel, make: Callable[..., _Spare], kind: _Kind, most: int
+) -> None:
     timer: asyncio.TimerHandle | None = None
 
     def has_room() -> bool:
-        return kind not in _spares and sum(x.loop == kind.loop for x in list(_spares)) < MOST_SPARES
+        return kind not in _spares and sum(x.loop == kind.loop for x in list(_spares)) < most
 
     def refill() -> None:
         if has_room():

@@ -133,7 +133,8 @@ class ReplyGuide:
                 self._unfinished += 1
                 self._idle.clear()
                 self._in_compound = False
-                self._statements += [piece.source] if isinstance(piece, Statement) else []
+            if isinstance(piece, Statement | Edit):  # After an edit, the same block is no repeat.
+                self._statements.append(piece.source if isinstance(piece, Statement) else "")
         return text
 
     async def _prose(self) -> AsyncGenerator[str, None]:
@@ -145,7 +146,8 @@ class ReplyGuide:
     async def _python(self) -> AsyncGenerator[str, None]:
         """One logical line, and after it any that take its place."""
         line = await self._logical_line("")
-        if self._is_looping(line):
+        # Closing the block within a compound statement would run half of it.
+        if self._is_looping(line) and not self._in_compound:
             self._aids.stuck += 1
             await self._cursor.restart(self._text + (line := "```\n"), narrowing.END)
         if _NOT_SIMPLE.match(line) or not line.endswith("\n"):

@@ -76,7 +76,7 @@ class LocalModel:
         async with aclosing(texts):
             async for text in texts:
                 yield self._usage(reply, estimated=True)
-                for delta in leaks.feed(text):
+                for delta in leaks.feed(text) if text else ():
                     yield delta
         yield self._usage(reply, estimated=False)
         for delta in leaks.finish(whole=reply.ended):
