@@ -33,7 +33,7 @@ async def measure(name, engine):
     hello = Request("", (Message("user", (Text("Hi"),)),), max_tokens=1)
     async for _ in model.stream(hello):
         pass
-    system = f"{template('fence')}\n\n{template('examples_previewed')}"
+    system = f"{template('fence')}\n\n{template('examples_form')}"
     began, first = time.monotonic(), None
     async for delta in model.stream(Request(system, (Message("user", (Text(TASK),)),), (), limit)):
         if isinstance(delta, Usage):

@@ -135,7 +135,7 @@ def main():
     options.rows.touch()
     rows = [json.loads(line) for line in options.rows.read_text().splitlines()]
     model, done = load_model(options.model), {(row["job"], row["variant"]) for row in rows}
-    for job in messy_csv, failing_test, web_form:
+    for job in messy_csv, web_form, failing_test:
         for variant in (each for each in options.variants if (job.__name__, each) not in done):
             with job(variant) as (task, settings, is_done):
                 began = time.monotonic()

@@ -133,3 +133,10 @@ async def test_half_a_form_and_a_nan_are_each_sent_back_once(run):
     assert "holds nan" in told[1] and "lacks <port: from" in told[2]
     assert result.answer == "<kg: nan>"
     assert (await run(half, task=task, size="large"))[0].answer == "<kg: nan>"
+
+
+@pytest.mark.parametrize(("task", "shown"), [("Say hello.", False), ("Say <word: x>.", True)])
+async def test_a_form_is_in_the_prompt_only_if_the_task_has_one(tmp_path, task, shown):
+    model = ScriptedModel("Hello.")
+    await Agent(model, workspace=tmp_path).arun(task)
+    assert ("<fare:" in model.requests[0].system) is shown

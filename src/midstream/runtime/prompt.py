@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from midstream.kernel.languages import runs_javascript
+from midstream.runtime.aids.answers import has_form
 from midstream.runtime.context import StepContext
 from midstream.search.functions import DocSearch, ToolSearch
 from midstream.tools.tool import Tool
@@ -68,7 +69,10 @@ def system_prompt(
 def _examples(context: StepContext, tools: Sequence[Tool]) -> str:
     """A small model copies what it sees: a file read instead of a call, or a `def` of the tool."""
     if not tools:
-        return template("examples_previewed" if "preview" in context.aids.on else "examples")
+        if "preview" not in context.aids.on:
+            return template("examples")
+        # Shown a form that its task does not ask for, it answers in that one.
+        return template("examples_form" if has_form(context.aids.task) else "examples_previewed")
     known = context.callable
     shown = next((tool for tool in tools if tool.read_only), tools[0])
     text = template("functions").format(stubs=_stubs(known, tools), name=known.alias(shown))

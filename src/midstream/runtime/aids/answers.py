@@ -29,6 +29,10 @@ def doubt_answer(aids: Aids, answer: str, *, printed: str | None = None) -> None
             raise kind("invalid-value", reason)
 
 
+def has_form(task: str) -> bool:
+    return bool(_LABEL.search(task[:_MOST_CHARS]))
+
+
 def _missing_labels(aids: Aids, answer: str, _: str | None) -> str:
     """A small model may fill in the first line of a form, and stop."""
     labels = list(dict.fromkeys(_LABEL.findall(aids.task[:_MOST_CHARS] * aids.small)))
