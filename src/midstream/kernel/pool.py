@@ -119,7 +119,7 @@ class _Spare:
 
 
 _spares: dict[_Kind, _Spare] = {}
-_seen: dict[_Kind, None] = {}
+_seen: dict[_Kind, bool] = {}
 
 
 def _most_spares() -> int:
@@ -163,7 +163,8 @@ async def lease_kernel(
     else:
         kernel = await begin_kernel(workspace, sandbox, limits, notify)
     kind = _kind(None if temporary else workspace, sandbox, limits)
-    is_repeat, _seen[kind] = _seen.pop(kind, False) is None, None
+    is_repeat = _seen.pop(kind, False)
+    _seen[kind] = True  # Added last, so the kind that was used longest ago is forgotten first.
     if len(_seen) > _MOST_REMEMBERED:
         del _seen[next(iter(_seen))]
     confinement = kernel.confinement

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 from midstream.reply.lexer import Lexer
 from midstream.reply.pieces import Language, Split
 
-_SEGMENT = re.compile(r"[^\n]*\n|[^\n]+")
+SEGMENT = re.compile(r"[^\n]*\n|[^\n]+")
 _WORD = re.compile(r"@|\w*")
 _COMPOUND = {"if", "for", "while", "try", "with", "def", "class", "async"}
 _CLAUSES = ("elif", "else", "except", "finally")
@@ -57,7 +57,7 @@ class _Python:
         self._splits: list[Split] = []
 
     def feed(self, text: str) -> list[Split]:
-        for segment in _SEGMENT.findall(text):
+        for segment in SEGMENT.findall(text):
             self._offset += len(segment)
             self._line.append(segment)
             self._unscanned.append(segment)

@@ -86,7 +86,7 @@ class BlockRun:
             self._skipped.append(self._queued.popleft())
             context.emit(StatementEnded(source.id, "skipped", "It has already run."))
             return None
-        if self.may_cut_repeat and is_repeating(context.aids, [*self._texts, source.text]):
+        if self.may_cut_repeat and is_repeating(context.aids, self._ran, source):
             return self.fail(REPEATED)
         context.aids.written.append(source.text)
         try:

@@ -16,6 +16,7 @@ from midstream.reply.fences import ReplyParser
 from midstream.reply.labels import file_named
 from midstream.reply.lexer import Lexer
 from midstream.reply.pieces import BlockClosed, Edit, EditSearch, Statement
+from midstream.reply.statements import SEGMENT
 from midstream.runtime.aids import narrowing
 from midstream.runtime.aids.answers import AS_TEXT
 from midstream.runtime.aids.narrowing import Narrowing
@@ -46,7 +47,7 @@ class _Cursor:
         while not self._ahead:
             if (text := await anext(self._texts, None)) is None:
                 return ""
-            self._ahead += re.findall(r"[^\n]*\n|[^\n]+", text)
+            self._ahead += SEGMENT.findall(text)
         return self._ahead.popleft()
 
     async def line(self, start: str = "") -> str:
@@ -200,7 +201,7 @@ class ReplyGuide:
 
     async def _logical_line(self, start: str) -> str:
         lexer, text = Lexer(), await self._cursor.line(start)
-        parts = re.findall(r"[^\n]*\n|[^\n]+", text)
+        parts = SEGMENT.findall(text)
         while parts:
             if (part := parts.pop(0)).startswith(("```", "!", "%")) and not lexer.quoted:
                 break

@@ -80,7 +80,7 @@ class Index:
         self.build(lambda _: None, threading.Event())
         scores = self._by_words(query)
         if self._embeddings and query.strip():
-            cosines = (self._vectors @ self._embedder.embed([query])[0]).tolist()
+            cosines = self._cosines(query)
             share = WORDS_SHARE / max(scores.values(), default=1)
             scores = {
                 place: 1 + cosine + share * scores.get(place, 0)
@@ -93,8 +93,11 @@ class Index:
         """The entries whose cosine with `query` is at least this. Without embeddings, none."""
         if not (self._embeddings and self._table and query.strip()):
             return set()
-        cosines = self._vectors @ self._embedder.embed([query])[0]
+        cosines = self._cosines(query)
         return {e for e, cosine in zip(self.entries, cosines, strict=True) if cosine >= least}
+
+    def _cosines(self, query: str) -> list[float]:
+        return list((self._vectors @ self._embedder.embed([query])[0]).tolist())
 
     def _by_words(self, query: str) -> dict[int, float]:
         """The BM25 score of each entry that shares a word with the query, in the entries' order."""

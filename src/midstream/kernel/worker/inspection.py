@@ -13,7 +13,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from .proxies import binding_of
-from .reading import parse
+from .reading import offset_in, parse
 
 UNKNOWN = object()
 MOST_CHOICES = 2000
@@ -109,7 +109,9 @@ class Inspector:
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
             yield from self.in_subscript(node)
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
-            start = self.offset(node.end_lineno, node.end_col_offset) - len(node.attr)
+            start = offset_in(self.text, node.end_lineno or 1, node.end_col_offset or 0) - len(
+                node.attr
+            )
             yield from self.fault(start, "attribute", node.attr, self.attributes(node.value))
         elif isinstance(node, ast.Call):
             yield from self.in_call(node)
@@ -128,7 +130,7 @@ class Inspector:
         known = self.keywords(self.value(node.func))
         for each in node.keywords:
             if each.arg:
-                start = self.offset(each.lineno, each.col_offset)
+                start = offset_in(self.text, each.lineno, each.col_offset)
                 yield from self.fault(start, "keyword", each.arg, known)
         if isinstance(node.func, ast.Attribute) and name in TAKES_COLUMNS:
             given = [each.value for each in node.keywords if each.arg == TAKES_COLUMNS[name]]
@@ -143,7 +145,7 @@ class Inspector:
     def in_texts(self, node: ast.AST, known: list[Any]) -> Iterator[list[Any]]:
         for each in node.elts if isinstance(node, ast.List) else [node]:
             if isinstance(each, ast.Constant) and type(each.value) is str:
-                start = self.offset(each.lineno, each.col_offset) + 1
+                start = offset_in(self.text, each.lineno, each.col_offset) + 1
                 yield from self.fault(start, "text", each.value, known)
 
     def fault(self, start: int, kind: str, written: str, known: list[Any]) -> Iterator[list[Any]]:
@@ -152,13 +154,6 @@ class Inspector:
         placed = self.text.startswith(written, start)
         if placed and 0 < len(known) <= MOST_CHOICES and written not in names:
             yield [start, kind, written, names]
-
-    def offset(self, line: Any, column: Any) -> int:
-        lines = self.text.split("\n")
-        before = sum(len(each) + 1 for each in lines[: line - 1])
-        return before + len(
-            "".join(lines[line - 1 : line]).encode()[:column].decode(errors="ignore")
-        )
 
     def value(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Name):

@@ -59,3 +59,10 @@ def resolved(node: ast.expr, frame: FrameType) -> Any:
             if node.id in scope:
                 return scope[node.id]
     return None
+
+
+def offset_in(text: str, line: Any, column: Any) -> int:
+    """A node's position as an index into its source. `ast` counts columns in UTF-8 bytes."""
+    lines = text.split("\n")
+    before = sum(len(each) + 1 for each in lines[: line - 1])
+    return before + len("".join(lines[line - 1 : line]).encode()[:column].decode(errors="ignore"))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from midstream.kernel.protocol import Kernel
+from midstream.kernel.protocol import Kernel, Source
 from midstream.runtime.aids.state import Aids
 
 REPEATED = (
@@ -32,14 +32,16 @@ async def assigned_values(aids: Aids, kernel: Kernel, statements: Sequence[str])
     )
 
 
-def is_repeating(aids: Aids, statements: Sequence[str]) -> bool:
+def is_repeating(aids: Aids, ran: Sequence[Source], upcoming: Source) -> bool:
     """Whether to cut a block that has so far copied the last one. It is cut only once."""
     last = aids.last_block
-    if len(statements) != _SAME_BEFORE_CUT or len(last) <= _SAME_BEFORE_CUT + 1:
+    if len(ran) + 1 != _SAME_BEFORE_CUT or len(last) <= _SAME_BEFORE_CUT + 1:
         return False
     # A capable model may have a reason, so it gets one whole repeat.
     may_cut = "repeats" in aids.on and (aids.small or aids.repeats) and "sleep" not in "".join(last)
-    return bool(may_cut) and tuple(statements) == last[:_SAME_BEFORE_CUT]
+    return (
+        bool(may_cut) and tuple(each.text for each in (*ran, upcoming)) == last[:_SAME_BEFORE_CUT]
+    )
 
 
 def note_block(aids: Aids, statements: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from midstream.environment import Choice
 from midstream.kernel.protocol import WrongName
+from midstream.kernel.worker.reading import offset_in
 from midstream.tools.toolset import ToolSet
 
 ANYTHING = r"/(.|\n)*/"
@@ -93,12 +94,14 @@ def wrong_arguments(
         if each.arg in keys:
             given[each.arg] = each.value
         elif each.arg and not schema.get("additionalProperties"):
-            yield WrongName(_offset(statement, each), "keyword", each.arg, list(keys))
+            yield WrongName(
+                offset_in(statement, each.lineno, each.col_offset), "keyword", each.arg, list(keys)
+            )
     offered = [each.arguments for each in choices if each.action == tool.name]
     for word, node in given.items():
         if not isinstance(node, ast.Constant):
             continue
-        key, start = keys[word], _offset(statement, node)
+        key, start = keys[word], offset_in(statement, node.lineno, node.col_offset)
         described = schema.get("properties", {}).get(key)
         listed = described.get("enum", ()) if isinstance(described, dict) else ()
         if listed and isinstance(node.value, str) and node.value not in listed:
@@ -109,12 +112,6 @@ def wrong_arguments(
         if 0 < len(valid) <= _MOST_CHOICES and not (exists or listed):
             spelt = [form(each) for each in valid for form in (repr, json.dumps)]
             yield WrongName(start, "value", str(node.value), spelt)
-
-
-def _offset(statement: str, node: ast.keyword | ast.expr) -> int:
-    lines = statement.split("\n")
-    before = sum(len(each) + 1 for each in lines[: node.lineno - 1])
-    return before + len(lines[node.lineno - 1].encode()[: node.col_offset].decode(errors="ignore"))
 
 
 def next_search_lines(file: str, search: Sequence[str]) -> list[str]:
