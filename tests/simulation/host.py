@@ -55,6 +55,8 @@ class Host:
         self.open_streams = 0
         self._chat = self._reader = self._scope = None
         self._must_reopen = self._hang_up = False
+        # Under pytest, earlier tests may have left a helper, such as a resource tracker.
+        self._bystanders = set(psutil.Process().children(recursive=True))
 
     def logged(self):
         opened = self.trace.read("opened")
@@ -205,7 +207,7 @@ class Host:
                 os.kill(os.getpid(), signal.SIGKILL)
 
     def _note_processes(self):
-        processes = psutil.Process().children(recursive=True)
+        processes = set(psutil.Process().children(recursive=True)) - self._bystanders
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 self.trace.add("process", pid=process.pid, born=process.create_time())
