@@ -28,10 +28,12 @@ lint: .venv/.dev web/node_modules
 	$(BIN)/lint-imports
 	if command -v npm >/dev/null; then npm --prefix web run --silent check; fi
 
+# The last one exits with 1 if it misses a target, which is a result and no fault.
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+	$(BIN)/python -m benchmarks.phases
 	$(BIN)/python -m benchmarks.data
-	$(BIN)/python -m benchmarks.serve --code
+	-$(BIN)/python -m benchmarks.serve --code --seconds 8
 
 # Node checks the web page's code, and brings axe-core for its tests. Without it, both are skipped.
 web/node_modules: web/package.json

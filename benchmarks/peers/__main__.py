@@ -24,6 +24,7 @@ from benchmarks.peers.workloads import workloads
 from tests.support.loopback import Loopback
 
 UNPACED_STEPS = 30
+SHORT_RUNS = 5
 PAUSE = 0.3
 """Between tasks, as there is between a person's or a client's."""
 FIRST_DRAWING = "A first block that imports and draws"
@@ -38,8 +39,8 @@ print("drawn")
 
 
 class Bench:
-    def __init__(self, server, folder, workspace, home, runs):
-        self._server, self._runs = server, runs
+    def __init__(self, server, folder, workspace, home, races):
+        self._server, self._races = server, races
         self._start = lambda side: Driver(side, folder, server.url, workspace, home)
         self._drivers = {}
 
@@ -53,7 +54,8 @@ class Bench:
         warm_up = _unpaced(f"{workload.prepare}\nprint(0)")
         sides = [side for side in (OURS, WAITING, *PEERS) if workload.needs in side.can.split()]
         times, wrong = {side.name: [] for side in sides}, {}
-        for side in self._in_turn(sides):
+        # A paced step's time hardly varies, so more runs would only make the benchmark long.
+        for side in self._in_turn(sides, self._races):
             arrivals, told = self._task(self._warm(side), [warm_up, *replies], workload.needs)
             times[side.name].append(arrivals[-1] - arrivals[1])
             pairs = zip(replies, told[2:], strict=True)
@@ -110,9 +112,9 @@ class Bench:
         Path("points.csv").unlink()
         return {"steps": 1, "limit": limit, "times": times, "wrong": wrong}
 
-    def _in_turn(self, sides):
+    def _in_turn(self, sides, runs=SHORT_RUNS):
         """Each run starts with a different side."""
-        for run in range(self._runs):
+        for run in range(runs):
             first = run % len(sides)
             yield from sides[first:] + sides[:first]
 
@@ -190,7 +192,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replies", type=path, help="Timed replies: `chunks` of [seconds, text]")
     parser.add_argument("--cells", type=path, help="MINT's cells, as gzipped JSON Lines")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=1, help="Of each paced workload")
     parser.add_argument("--only", default="", help="Part of a workload's name, or `costs`")
     parser.add_argument("--out", type=path, default=ROOT / ".venv" / "peers")
     parser.add_argument("--report", action="store_true", help="Only report what is saved")

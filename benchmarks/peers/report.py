@@ -70,7 +70,8 @@ def _figure(values):
     if not values:
         return ""
     digits = 0 if median(values) >= 100 else 2 if max(values) < 10 else 1
-    return f"{median(values):.{digits}f} ±{(max(values) - min(values)) / 2:.{digits}f}"
+    spread = f" ±{(max(values) - min(values)) / 2:.{digits}f}" * (len(values) > 1)
+    return f"{median(values):.{digits}f}{spread}"
 
 
 def _table(rows):

@@ -2,11 +2,12 @@
 
 import asyncio
 import subprocess
+import sys
 
 import psutil
 import pytest
 
-from midstream import TEMPORARY, Agent
+from midstream import TEMPORARY, Agent, Sandbox
 from midstream.guard import imports
 from midstream.kernel import pool
 from midstream.kernel.link import SupervisorLink
@@ -70,9 +71,18 @@ async def test_spares_can_be_turned_off(tmp_path, starts, monkeypatch):
     assert len(starts) == 3 and asyncio.all_tasks() == {asyncio.current_task()}
 
 
-async def test_tasks_that_run_no_code_hand_the_same_kernel_on(tmp_path, starts):
+@pytest.mark.parametrize("temporary", [False, True])
+async def test_a_task_that_runs_no_code_starts_no_kernel(tmp_path, temporary, starts):
+    for _ in range(3):
+        agent = Agent(ScriptedModel("Hello."), workspace=TEMPORARY if temporary else tmp_path)
+        assert (await agent.arun("Hi.")).answer == "Hello."
+    assert starts == [] and asyncio.all_tasks() == {asyncio.current_task()}
+
+
+async def test_conversations_that_run_no_code_hand_the_same_kernel_on(tmp_path, starts):
     for _ in range(5):
-        await Agent(ScriptedModel("Hello."), workspace=tmp_path).arun("Hi.")
+        async with Agent(ScriptedModel("Hello."), workspace=tmp_path).conversation() as chat:
+            _ = [event async for event in chat.send("Hi.")]
     assert len(starts) == 2
     assert (
         await answer(tmp_path, "x = 1\nprint(x)", "import os\nos._exit(1)", "final_answer(x)") == 1
@@ -140,3 +150,31 @@ async def test_fonts_are_shared_but_code_cannot_spoil_them(tmp_path):
         await answer(tmp_path, spoil, task="Plot a.csv")
     (other := tmp_path / "other").mkdir()
     assert "DejaVu" in await answer(other, f"{find}final_answer(path.read_text())")
+
+
+async def test_bytecode_is_shared_but_code_cannot_spoil_it(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    [site] = tmp_path.glob("venv/lib/*/site-packages")
+    (work := tmp_path / "work").mkdir()
+    watch = """import sys
+compiled = []
+def note(event, arguments):
+    if event == "compile" and str(arguments[1]).endswith("pandas.py"):
+        compiled.append(1)
+sys.addaudithook(note)
+"""
+    (site / "watch.py").write_text(watch)
+    (site / "watch.pth").write_text("import watch")
+    code = """import pandas, watch, pathlib
+for path in pathlib.Path.home().glob(".midstream/*"):
+    path.write_text("spoilt")
+final_answer([pandas.version, len(watch.compiled)])"""
+
+    async def version_and_compilations():
+        model = ScriptedModel(f"```python\n{code}\n```")
+        agent = Agent(model, workspace=work, sandbox=Sandbox(python=tmp_path / "venv"))
+        return (await agent.arun("Sum a.csv")).answer
+
+    for version in 1, 2:
+        (site / "pandas.py").write_text(f"version = {version}\ndef set_option(*_): pass")
+        assert [await version_and_compilations() for _ in range(2)] == [[version, 1], [version, 0]]

@@ -30,7 +30,8 @@ from midstream.kernel.protocol import (
     StatementOutcome,
     WrongName,
 )
-from midstream.kernel.sandbox import Confinement, Sandbox, confine, fonts
+from midstream.kernel.sandbox import Confinement, Sandbox, bytecode, confine, fonts
+from midstream.kernel.sandbox.policy import Policy
 from midstream.kernel.tasks import start_soon
 from midstream.kernel.transfer import FOLDER, Transfer
 from midstream.limits import Limits
@@ -56,12 +57,13 @@ async def start_kernel(
 async def begin_kernel(
     workspace: Path, sandbox: Sandbox, limits: Limits, notify: Callable[[str], None]
 ) -> "PythonKernel":
-    """The same, but it returns once the sandbox is chosen. Each use of it waits for the rest."""
+    """The same, but it only chooses the sandbox. The process starts at `wake`, or at first use."""
     confinement = await confine(sandbox, workspace, limits, notify, languages.grants())
     return PythonKernel(confinement, limits)
 
 
 async def connected(kernel: "PythonKernel") -> "PythonKernel":
+    kernel.wake()
     try:
         await kernel.first_start
     except BaseException:
@@ -70,14 +72,18 @@ async def connected(kernel: "PythonKernel") -> "PythonKernel":
     return kernel
 
 
-async def start_link(confinement: Confinement, limits: Limits) -> SupervisorLink:
-    """For a spare, which nobody listens to yet."""
-    transfer = confinement.temp and str(confinement.temp / FOLDER)
-    return await SupervisorLink.start(confinement, limits, _ignore, _ignore, transfer=transfer)
-
-
 def _ignore(*_: object) -> None:
     pass
+
+
+async def start_link(
+    confinement: Confinement,
+    limits: Limits,
+    on_frame: Callable[[Frame], None] = _ignore,
+    on_death: Callable[[str, bool], None] = _ignore,
+) -> SupervisorLink:
+    transfer = confinement.temp and str(confinement.temp / FOLDER)
+    return await SupervisorLink.start(confinement, limits, on_frame, on_death, transfer=transfer)
 
 
 class PythonKernel:
@@ -114,42 +120,63 @@ class PythonKernel:
         """A loss between blocks, which the next block reports instead of running."""
         self._early: list[str] = []
         """The modules that were imported ahead, and that the code has not imported yet."""
-        self._used = self._given_up = False
+        self.used = self._given_up = False
+        self._ran_code = False
+        """Whether anything but the interpreter's own packages has run in this sandbox."""
+        self._awake = asyncio.Event()
         self.on_first_use: Callable[[], None] = _ignore
         self.on_close: Callable[[], None] = _ignore
         if link:
             self._link = link
             link.hand_over(self._receive, self._died)
+            self.wake()
         self.first_start = start_soon(self._begin())
 
     async def _begin(self) -> None:
+        await self._awake.wait()
         if not hasattr(self, "_link"):
             await self.connect()
 
+    def wake(self) -> None:
+        self._awake.set()
+
+    @property
+    def asleep(self) -> bool:
+        return not self._awake.is_set()
+
     def give_up(self) -> tuple[Confinement, SupervisorLink] | None:
         """Its sandbox and process, for another kernel, if it was never used. Close it next."""
-        if self._used or self._recovery or not hasattr(self, "_link") or self._link.lost:
+        if self.used or self._recovery or not hasattr(self, "_link") or self._link.lost:
             return None
         self._given_up = True
         self._link.hand_over(_ignore, _ignore)
         return self.confinement, self._link
 
     def _use(self) -> None:
-        if not self._used:
-            self._used = True
+        self.wake()
+        if not self.used:
+            self.used = True
             self.on_first_use()
 
     async def import_early(self, modules: Sequence[str]) -> None:
         if self._state or self._blocks or self._early or not self._temp:
             return
+        policy = self.confinement.policy
+        assert policy
         async with self._housekeeping:
-            reply = await self._look("warm", modules=modules)
-        self._early = [each for each in modules if each in reply.get("imported", ())]
-        if reply.get("fonts") and self.confinement.may_share_fonts:
-            assert self.confinement.policy
-            await asyncio.to_thread(
-                fonts.keep, self.confinement.policy, reply["name"], reply["fonts"]
-            )
+            cached = bytecode.find(policy) if self.confinement.may_share_caches else {}
+            await asyncio.to_thread(self.transfer.supply, cached)
+            reply = await self._look("warm", modules=modules, bytecode=next(iter(cached), ""))
+            self._early = [each for each in modules if each in reply.get("imported", ())]
+            if reply and self.confinement.may_share_caches and not self._ran_code:
+                await asyncio.to_thread(self._share_caches, policy, reply)
+
+    def _share_caches(self, policy: Policy, reply: Frame) -> None:
+        fonts.keep(policy, reply["name"], reply["fonts"])
+        if reply["bytecode"]:
+            with suppress(MidstreamError, OSError):
+                made = self.transfer.take({"file": reply["bytecode"]}, bytecode.MOST_BYTES)
+                bytecode.keep(policy, made)
 
     def must_restart_for(self, statement: str) -> bool:
         if not self._early:
@@ -163,16 +190,11 @@ class PythonKernel:
         return False
 
     async def connect(self) -> None:
-        self._link = await SupervisorLink.start(
-            self.confinement,
-            self._limits,
-            self._receive,
-            self._died,
-            transfer=self._temp and str(self._temp / FOLDER),
-        )
+        self._link = await start_link(self.confinement, self._limits, self._receive, self._died)
 
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block:
         self._use()
+        self._ran_code = True
         foreign = {} if language == "python" else languages.foreign(language)
         if self._reconfined and not self._blocks:
             await self._restart()
@@ -226,7 +248,7 @@ class PythonKernel:
         return await self.load(data, files)
 
     async def checkpoint(self) -> None:
-        if self._blocks:  # A role's block falls with its caller's.
+        if self._blocks or self.asleep:  # A role's block falls with its caller's.
             return
         async with self._housekeeping:
             for _ in range(2):  # The worker may turn out to have died since the last block.
@@ -288,6 +310,7 @@ class PythonKernel:
 
     async def manual(self, package: str, notify: Callable[[str], None]) -> list[Article]:
         self._use()
+        self._ran_code = True
         await self._recovered()  # An interpreter that cannot start is the fault to report.
         return await read_manual(self.confinement, package, notify)
 
@@ -335,6 +358,7 @@ class PythonKernel:
         if not data:
             return {}
         self._use()
+        self._ran_code = True
         await asyncio.to_thread(self.transfer.supply, files)
         if self._state:
             await self.checkpoint()
@@ -479,6 +503,7 @@ class PythonKernel:
 
     async def _recovered(self) -> None:
         if not self.first_start.done():
+            self.wake()
             await asyncio.wait([self.first_start])
         while self._recovery and not self._closed:
             task = self._recovery

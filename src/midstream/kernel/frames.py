@@ -50,7 +50,7 @@ REPLIES: dict[str, Any] = {
     "variables": {"shapes": (dict,)},
     "values": {"shapes": (dict,)},
     "preview": {"shapes": (dict,)},
-    "warm": {"imported": (list,), "name": (str,), "fonts": (str,)},
+    "warm": {"imported": (list,), "name": (str,), "fonts": (str,), "bytecode": (str,)},
     "inspect": {"faults": (list,), "harmless": (bool,)},
     "save": {"data": (str,), "lost": (dict,), "files": (list,)},
     "put": {"shapes": (dict,), "lost": (dict,)},

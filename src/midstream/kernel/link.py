@@ -118,7 +118,11 @@ class SupervisorLink:
         **changes: Any,
     ) -> Self:
         """`changes` to the set-up can name another `main` module, and give it arguments."""
-        process = await confinement.spawn(["-u", "-c", sources()["midstream_worker.bootstrap"]])
+        # A user site in the sandbox's home would let its code into a kernel that shares caches.
+        own_site = ["-s"] * confinement.may_share_caches
+        process = await confinement.spawn(
+            ["-u", *own_site, "-c", sources()["midstream_worker.bootstrap"]]
+        )
         call_bytes = int(min(max(limits.tool_result_mb + 1, 16), 2000) * 2**20)
         link = cls(process, call_bytes, on_frame, lambda *_: None)
         setup = {

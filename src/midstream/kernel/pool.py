@@ -95,6 +95,7 @@ class _Spare:
                     if not self._confinement.runs_only_trusted_files:
                         return
                     self._link = await start_link(self._confinement, limits)
+                    self._link.send("load_saver")
                 assert self._link
                 # Between two calls of `run`, the event loop stands still and cannot end it.
                 self._link.tell(f"expire {IDLE_SECONDS + _GRACE_SECONDS}")
@@ -196,7 +197,7 @@ def _replace_after_use(
         if kind.workspace and has_room() and (started := kernel.give_up()):
             started[0].unwatch()
             make(started)
-        else:
+        elif kernel.used:
             refill()
 
     kernel.on_first_use, kernel.on_close = on_first_use, on_close

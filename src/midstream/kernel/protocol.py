@@ -167,6 +167,13 @@ class Kernel(Protocol):
     backend: str
     """What confines it."""
 
+    @property
+    def asleep(self) -> bool:
+        """Whether its process has yet to be asked for."""
+
+    def wake(self) -> None:
+        """Have its process start, and do not wait. Any use of it does that too."""
+
     async def open(self, language: Language, bindings: Sequence[Binding], host: Host) -> Block: ...
 
     async def import_early(self, modules: Sequence[str]) -> None:

@@ -7,7 +7,6 @@ import base64
 import io
 import os
 import re
-import shutil
 import stat
 import struct
 from collections.abc import Mapping
@@ -22,7 +21,7 @@ from midstream.kernel.worker import tables
 from midstream.kernel.worker.exact import Packer, Unpacker, Write
 from midstream.messages import Image
 from midstream.store.variables import Opener
-from midstream.util.files import opened_folder
+from midstream.util.files import copy_content, opened_folder
 
 FOLDER = ".midstream"
 """In the sandbox's temporary folder."""
@@ -86,7 +85,7 @@ class Transfer:
         """Copy in the files of saved variables."""
         for name, open_file in files.items() if self._temp else ():
             with suppress(OSError), open_file() as source, self._create(name) as copy:
-                shutil.copyfileobj(source, copy, 2**20)  # Loading reports one that is missing.
+                copy_content(source, copy)  # Loading reports one that is missing.
 
     def remove(self, name: str) -> None:
         if self._temp and _NAME.fullmatch(name):

@@ -62,6 +62,8 @@ class Checkpointer:
                 if self._checkpoint is None or self._checkpoint.done():
                     self._checkpoint = self._group.create_task(self._take_checkpoint())
             case BlockStarted():
+                if self._handle.kernel:
+                    self._handle.kernel.wake()
                 self._expect_effects()
             case StatementStarted():
                 self._unsaved = self._ran_code = True
@@ -138,9 +140,11 @@ class Checkpointer:
         spec, task, self._new_task = self._handle.spec, self._new_task, ""
         if kernel := self._handle.kernel:
             packages = strings("packages", spec.sandbox.packages)
+            if modules := task and likely_imports(task, spec.workspace, packages):
+                kernel.wake()
             with suppress(MidstreamError):  # Opening the next block reports a lost kernel.
                 await kernel.checkpoint()
-                if task and (modules := likely_imports(task, spec.workspace, packages)):
+                if modules:
                     await kernel.import_early(modules)
         if time.monotonic() > self._next_save:
             await self.save_variables(final=False)

@@ -57,13 +57,14 @@ class KernelHandle:
         return KernelHandle(spec, self._factory, self.notify)
 
     async def begin(self) -> Kernel:
-        """Returns once the sandbox is chosen, so the kernel comes up while the model is asked."""
+        """Returns once the sandbox is chosen. The kernel may be asleep until it is needed."""
         if self.kernel is None:
             self.kernel, self.starting = await self._factory(self.spec, self.notify)
         return self.kernel
 
     async def start(self) -> Kernel:
         kernel = await self.begin()
+        kernel.wake()
         if self.starting:
             await asyncio.shield(self.starting)
         return kernel
@@ -80,7 +81,7 @@ class KernelHandle:
         if starting := self.starting:
             starting.add_done_callback(check)
         await work
-        if starting:
+        if starting and self.kernel and not self.kernel.asleep:
             await asyncio.wait([starting])
             check(starting)
 

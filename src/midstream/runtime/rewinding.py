@@ -2,8 +2,7 @@
 
 import asyncio
 import os
-import shutil
-import sys
+import stat
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,9 +19,8 @@ from midstream.store import undo
 from midstream.store.log import Journal, Log
 from midstream.text import clip, join
 from midstream.tools.executor import NOT_MADE
+from midstream.util.files import copy_content
 from midstream.util.plural import counted
-
-_FICLONE = 0x40049409
 
 
 @dataclass
@@ -106,9 +104,6 @@ def copy_workspace(source: Path, target: Path) -> None:
 
 
 def _copy_entry(folder: int, name: str, target: Path) -> None:
-    import fcntl
-    import stat
-
     status = os.stat(name, dir_fd=folder, follow_symlinks=False)
     if stat.S_ISLNK(status.st_mode):
         target.symlink_to(os.readlink(name, dir_fd=folder))
@@ -117,11 +112,6 @@ def _copy_entry(folder: int, name: str, target: Path) -> None:
     elif stat.S_ISREG(status.st_mode):
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         with open(descriptor, "rb") as original, target.open("xb") as copy:
-            try:
-                if sys.platform != "linux":
-                    raise OSError
-                fcntl.ioctl(copy, _FICLONE, descriptor)
-            except OSError:
-                shutil.copyfileobj(original, copy, 2**20)
+            copy_content(original, copy)
         target.chmod(status.st_mode & 0o777)
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))

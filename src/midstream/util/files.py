@@ -6,12 +6,17 @@ is swapped in between makes the operation fail, and cannot lead it out.
 
 import errno
 import os
+import shutil
 import stat
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from midstream.errors import MidstreamError
+
+_FICLONE = 0x40049409
 
 
 class FileError(MidstreamError):
@@ -132,3 +137,14 @@ def write_in(folder: int, name: str, data: bytes, mode: int | None = None) -> No
 def _require_regular(status: os.stat_result, name: str) -> None:
     if not stat.S_ISREG(status.st_mode):
         raise FileError("not-a-file", f"{name} is not a regular file.")
+
+
+def copy_content(source: BinaryIO, copy: BinaryIO) -> None:
+    """The two share their blocks where the file system can do that."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.ioctl(copy, _FICLONE, source.fileno())
+            return
+    shutil.copyfileobj(source, copy, 2**20)

@@ -273,7 +273,7 @@ class Confinement:
         return not (is_writable or self._is_redirected)
 
     @property
-    def may_share_fonts(self) -> bool:
+    def may_share_caches(self) -> bool:
         """Whether all that it imports belongs to its interpreter, or was supplied by us."""
         return self.backend in backends.BY_NAME and not self._is_redirected
 

@@ -194,10 +194,10 @@ class Runner:
 
         return {"shapes": previews(paths, task)}
 
-    def do_warm(self, modules: list[str]) -> dict[str, Any]:
+    def do_warm(self, modules: list[str], bytecode: str) -> dict[str, Any]:
         from .warming import warm
 
-        return warm(modules)
+        return warm(modules, bytecode)
 
     def do_inspect(self, text: str) -> dict[str, Any]:
         from .inspection import inspect
@@ -246,6 +246,11 @@ class Runner:
     def background_note(self) -> str:
         stopping, self.stopping = self.stopping, None
         return stopping.finish() if stopping else ""
+
+    def do_load_saver(self) -> None:
+        """A spare has time for this, which is most of what a first save takes."""
+        with suppress(Exception):  # A save will raise it again.
+            from . import saving  # noqa: F401
 
     def do_save(self, limit: int, final: bool) -> dict[str, Any]:
         from .saving import save

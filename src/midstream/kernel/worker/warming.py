@@ -10,26 +10,29 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from typing import Any
 
+from .bytecode import BytecodeCache
 from .environment import WORKSPACE
 
 MOST_ENTRIES = 2000
 
 
-def warm(modules: list[str]) -> dict[str, Any]:
-    """Returns those that were imported, and Matplotlib's list of fonts if it was just built."""
+def warm(modules: list[str], bytecode: str) -> dict[str, Any]:
+    """Returns those that were imported, and the list of fonts and the bytecode if they are new."""
     whole_path, had_fonts, imported = list(sys.path), font_lists(), []
     sys.path[:] = [entry for entry in whole_path if entry != WORKSPACE]
     try:
-        for name in () if shadows_a_package() else modules:
-            with suppress(Exception):  # The code's own import will raise it again.
-                import_module(name)
-                imported.append(name)
+        with BytecodeCache(bytecode) as cache:
+            for name in () if shadows_a_package() else modules:
+                with suppress(Exception):  # The code's own import will raise it again.
+                    import_module(name)
+                    imported.append(name)
     finally:
         sys.path.insert(whole_path.index(WORKSPACE), WORKSPACE)
+    reply = {"imported": imported, "bytecode": cache.save(), "name": "", "fonts": ""}
     for path in () if had_fonts else font_lists():
         with open(path, encoding="utf-8") as file:
-            return {"imported": imported, "name": os.path.basename(path), "fonts": file.read()}
-    return {"imported": imported, "name": "", "fonts": ""}
+            reply.update(name=os.path.basename(path), fonts=file.read())
+    return reply
 
 
 def font_lists() -> list[str]:
