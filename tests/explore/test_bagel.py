@@ -1,6 +1,7 @@
 """Exploring a constructed shop, with a scripted model and a real kernel."""
 
 import json
+import re
 
 import pytest
 
@@ -70,7 +71,10 @@ async def test_a_label_is_executed_afresh_and_goes_round_until_it_is_accepted(tm
     assert (shop.seeds, shop.closed) == ([7, 7, 7], 1)
     [skill] = skills_in(tmp_path)
     assert (skill.description, skill.scope) == ("Buy some rye.", "shop")
-    assert skill.body == "- click the button 'Rye'\n- click the button 'Pay'"
+    words, _, shown = skill.body.partition("\n\n")
+    assert words == "- click the button 'Rye'\n- click the button 'Pay'"
+    pairs = re.findall(r"Observation:\n\[(\w+)\] button '(\w+)'.*\n```python\nclick\((.*)\)", shown)
+    assert [(name, id in code) for id, name, code in pairs] == [("Rye", True), ("Pay", True)]
 
     told = ["\n".join(each.text for each in request.messages) for request in model.requests]
     assert told[1].startswith("Buy some tea.\nObservation:") and "Basket: []" in told[1]

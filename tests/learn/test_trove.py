@@ -19,6 +19,7 @@ from tests.support.loopback import HttpError, Loopback
 
 DOUBLE = python('def double(x):\n    """Twice x."""\n    return 2 * x\nfinal_answer(double(2))')
 FAILS = python("1 / 0")
+AGREES = python("print(int(0 + 0 + 0 + 4))")
 
 
 def trove(folder, *replies, trim_every=200, warn=pytest.fail, **options):
@@ -91,6 +92,12 @@ async def test_the_winner_grows_the_toolbox_and_only_import_sees_it(tmp_path):
     assert ran.result.answer == 8
 
 
+async def test_a_function_is_kept_only_if_another_mode_agrees(tmp_path):
+    learner, _ = trove(tmp_path, FAILS, DOUBLE, FAILS)
+    [alone] = await events_of(learner, Task("a", "Twice 2?"))
+    assert (alone.solved.answer, alone.solved.created, learner.ledger.uses) == (4, [], {})
+
+
 async def test_candidates_share_nothing_and_have_no_effects(tmp_path):
     sent, warnings = [], []
 
@@ -117,7 +124,7 @@ async def test_candidates_share_nothing_and_have_no_effects(tmp_path):
 
 async def test_trimming_spares_what_is_the_persons_and_solves_again(tmp_path):
     box, task = tmp_path / "box", Task("a", "Twice 2?")
-    await events_of(trove(tmp_path, FAILS, DOUBLE, FAILS)[0], task)
+    await events_of(trove(tmp_path, FAILS, DOUBLE, AGREES)[0], task)
     ledger = Ledger(box, tmp_path)
     files = {name: f"def {name}(x): return x\n" for name in ("busy", "called", "edited")}
     ledger.record("other", Solved("create", created=[*files]), files)
@@ -160,9 +167,9 @@ def test_the_command_resumes_after_a_fault(tmp_path):
     rows = [{"question": "Twice 2?", "answer": 4}, {"question": "Twice 5?", "answer": 11}]
     (tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
     learn = ("learn", "trove", "tasks.jsonl", "--toolbox", "box", "--samples", 1, "--max-steps", 1)
-    with Loopback(FAILS, DOUBLE, FAILS, HttpError(401, "No key.")) as server:
+    with Loopback(FAILS, DOUBLE, AGREES, HttpError(401, "No key.")) as server:
         done = midstream(tmp_path, *learn, server=server)
-    assert done.returncode and "[1/2] 1: 4 (1 of 3 agree; create won, added double)" in done.stderr
+    assert done.returncode and "[1/2] 1: 4 (2 of 3 agree; create won, added double)" in done.stderr
     with Loopback(python("final_answer(double(5))"), FAILS, FAILS) as server:
         done = midstream(tmp_path, *learn, server=server)
     assert "double: 2 uses" in done.stdout and "1 of 2 match" in done.stdout

@@ -52,8 +52,8 @@ def test_the_filter_agrees_with_the_papers_formula(student, lesson):
     from midstream.train.filtering import measure
 
     def by_hand(front):
-        before = student.tokenizer.encode(front) + student.tokenizer.encode("We sold 4817 * 396 =")
-        five = student.tokenizer.convert_tokens_to_ids(["Ġ", "1", "9", "0", "7"])
+        before = student.tokenizer.encode(front) + student.tokenizer.encode("We sold 4817 * 396 = ")
+        five = student.tokenizer.convert_tokens_to_ids(["1", "9", "0", "7", "5"])
         with torch.no_grad():
             chances = student.network(torch.tensor([before + five])).logits[0].log_softmax(-1)
         each = [-chances[len(before) - 1 + t, token].item() for t, token in enumerate(five)]

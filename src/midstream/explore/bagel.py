@@ -83,9 +83,10 @@ class Bagel:
         episode.stage = "label" if len(episode.instructions) < self._rounds else "dropped"
 
     def _store(self, instruction: str, trail: Trail) -> bool:
-        scope, body = self._env.name, trail.steps()
+        scope, body = self._env.name, trail.demonstration()
         for known in self._known:
-            is_same = known.body == body or _folded(known.description) == _folded(instruction)
+            has_same_steps = known.body.partition("\n\n")[0] == trail.steps()
+            is_same = has_same_steps or _folded(known.description) == _folded(instruction)
             if is_same and known.scope == scope:
                 return False
         write_skill(self._skills, Skill(instruction, instruction, body, scope, {"source": "bagel"}))

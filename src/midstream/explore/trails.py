@@ -21,6 +21,9 @@ class Move:
     action: str
     change: str = ""
     """The lines that were new in the next observation."""
+    seen: str = ""
+    """The element that it acted on, as it was shown, or else the start of the observation."""
+    code: str = ""
 
 
 @dataclass
@@ -33,6 +36,11 @@ class Trail:
             f"- {move.action}" + (f" (then: {move.change})" if changes and move.change else "")
             for move in self.moves
         )
+
+    def demonstration(self) -> str:
+        """The steps in words, and then as the model would see and write them."""
+        blocks = (f"Observation:\n{x.seen}\n```python\n{x.code}\n```" for x in self.moves if x.code)
+        return "\n".join([self.steps(), "", "That time, with its own ids:", *blocks])
 
 
 class Recorder:
@@ -53,7 +61,10 @@ class Recorder:
         self._seen = text
 
     def did(self, choice: Choice) -> None:
-        self.trail.moves.append(Move(in_words(choice, self._seen or "")))
+        page, label = self._seen or "", f"[{choice.arguments.get('id')}] "
+        own = (line.strip() for line in page.splitlines() if line.lstrip().startswith(label))
+        seen = next(own, page)[:_CHANGE_CHARS]
+        self.trail.moves.append(Move(in_words(choice, page), seen=seen, code=str(choice)))
 
 
 def in_words(choice: Choice, observation: str) -> str:

@@ -52,6 +52,12 @@ def vote(candidates: Sequence[Candidate]) -> tuple[Candidate, int] | None:
     return min(tallied, key=lambda pair: (-pair[1], pair[0].depth), default=None)
 
 
+def is_borne_out(winner: Candidate, candidates: Sequence[Candidate]) -> bool:
+    """Whether another mode has its answer too. Samples of one mode tend to share a mistake."""
+    others = (x.answer for x in candidates if x.mode != winner.mode and x.answer is not None)
+    return canonical(winner.answer) in map(canonical, others)
+
+
 async def sample(
     agent: Agent,
     task: Task,

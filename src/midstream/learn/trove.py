@@ -15,7 +15,7 @@ from midstream.errors import MidstreamError
 from midstream.evals.setups import Setup
 from midstream.evals.tasks import Task
 from midstream.kernel.jupyter import connection_file
-from midstream.learn.candidates import MODES, Candidate, Mode, sample, vote
+from midstream.learn.candidates import MODES, Candidate, Mode, is_borne_out, sample, vote
 from midstream.learn.ledger import Ledger, Solved
 from midstream.learn.scratch import alone_in, key_of
 
@@ -102,7 +102,8 @@ class Trove:
         solved, files = Solved(), {}
         if chosen := vote(candidates):
             winner, votes = chosen
-            files = self.ledger.with_room_for(winner.files)
+            if is_borne_out(winner, candidates):
+                files = self.ledger.with_room_for(winner.files)
             solved = Solved(
                 winner.mode, winner.answer, votes, winner.program, [*files], winner.imported
             )

@@ -84,7 +84,10 @@ def weighted_losses(student: Student, front: str, text: str, positions: list[int
     opening = student.encode(front)[0]
     own = [(token, end) for token, (_, end) in zip(*student.encode(text), strict=True) if end]
     tokens = [*opening, *(token for token, _ in own)]
-    starts = [len(opening) + sum(end <= position for _, end in own) for position in positions]
+    # A space or a currency sign is as likely with any result, and would take the heaviest weight.
+    rests = (text[position:] for position in positions)
+    firsts = (len(text) - len(rest.lstrip(" $€£") or rest) for rest in rests)
+    starts = [len(opening) + sum(end <= first for _, end in own) for first in firsts]
     windows = [range(start, min(start + len(_WEIGHTS), len(tokens))) for start in starts]
     wanted = sorted({index for window in windows for index in window})
     logits = student.network(
