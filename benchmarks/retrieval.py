@@ -1,10 +1,8 @@
-"""How often search finds the right docs and tools, how fast, and how large the prompt is.
+"""How often search finds the right tools, how fast, and how large the prompt is.
 
-python -m benchmarks.retrieval CONALA_DIR BFCL_DIR [--embeddings MODEL] [--split dev]
+python -m benchmarks.retrieval BFCL_DIR [--embeddings MODEL]
 
-CONALA_DIR holds docs.jsonl and the queries; only those whose docs are all in the pool count.
 BFCL_DIR holds the Berkeley Function Calling Leaderboard's files, whose tools make one pool.
-The index's constants were chosen on CoNaLa's dev split, and nothing is trained.
 """
 
 import argparse
@@ -15,16 +13,16 @@ import statistics
 import tempfile
 import time
 import timeit
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
+from benchmarks.doc_search import read_lines
 from midstream import Agent, Limits, Tool
 from midstream.models import ScriptedModel
-from midstream.search.docs import api_entry
 from midstream.search.functions import ToolSearch
-from midstream.search.index import Entry, Index
+from midstream.search.index import Index
 from midstream.tools.toolset import ToolSet
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -32,21 +30,6 @@ TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 Queries = list[tuple[str, set[str]]]
 """Each with the names that should be found."""
-
-
-def read_lines(path: Path) -> list[dict]:
-    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
-
-
-def conala(folder: Path, split: str) -> tuple[dict[str, Entry], list[dict]]:
-    """The pool by id, as the entries that a package gives, and the queries that it covers."""
-    pool = {
-        doc["doc_id"]: api_entry(
-            doc["name"], doc["text"], "".join(doc["signature"].partition("(")[1:])
-        )
-        for doc in read_lines(folder / "docs.jsonl")
-    }
-    return pool, [query for query in read_lines(folder / f"{split}.jsonl") if query["covered"]]
 
 
 def as_tool(function: dict, name: str = "") -> Tool:
@@ -78,7 +61,7 @@ def bfcl(folder: Path) -> tuple[list[dict], dict[str, Queries]]:
     return list(functions.values()), sets
 
 
-def report_recall(label: str, index: Index, queries: list[tuple[str, set]], key=id) -> None:
+def report_recall(label: str, index: Index, queries: list[tuple[str, set]], key) -> None:
     index.search("first", 1)
     recalls, seconds = {1: [], 5: [], 10: []}, []
     for query, wanted in queries:
@@ -95,19 +78,6 @@ def report_recall(label: str, index: Index, queries: list[tuple[str, set]], key=
 def milliseconds(seconds: list[float]) -> str:
     slow = statistics.quantiles(seconds, n=20)[-1]
     return f"median {1000 * statistics.median(seconds):.1f} ms, p95 {1000 * slow:.1f} ms"
-
-
-def docs_recall(folder: Path, split: str, embeddings: str | None) -> None:
-    pool, queries = conala(folder, split)
-    print(f"CoNaLa {split}: recall among {len(pool):,} entries")
-    unweighted = {name: replace(entry, weight=1) for name, entry in pool.items()}
-    arms = [
-        ("BM25, all names weighted alike", unweighted, None),
-        ("BM25 (the default)", pool, None),
-    ]
-    for label, entries, model in arms + [("with embeddings", pool, embeddings)] * bool(embeddings):
-        wanted = [(q["nl"], {id(entries[doc]) for doc in q["oracle_man"]}) for q in queries]
-        report_recall(label, Index(entries.values(), model), wanted)
 
 
 def tools_recall(functions: list[dict], sets: dict[str, Queries], embeddings: str | None) -> None:
@@ -175,12 +145,9 @@ async def delays(tools: list[Tool], workspace: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("conala", type=Path)
     parser.add_argument("bfcl", type=Path)
     parser.add_argument("--embeddings", metavar="MODEL")
-    parser.add_argument("--split", choices=["dev", "test"], default="test")
     arguments = parser.parse_args()
-    docs_recall(arguments.conala, arguments.split, arguments.embeddings)
     functions, sets = bfcl(arguments.bfcl)
     tools_recall(functions, sets, arguments.embeddings)
     tools, tasks = thousand(functions), [task for each in sets.values() for task, _ in each]

@@ -38,6 +38,7 @@ from midstream.runtime.settings import (
 )
 from midstream.search.docs import source
 from midstream.search.embeddings import USUAL_MODEL
+from midstream.search.reranker import USUAL_RERANKER
 from midstream.store.log import Log, Summary
 from midstream.tools.approval import LATER, Approve
 from midstream.tools.mcp_server import McpServer
@@ -86,6 +87,8 @@ class Agent(AgentSettings, Generic[Output]):
         log: `False` stores nothing, so there is no resume and no undo.
         store: Where the log is kept: a folder, or a PostgreSQL URL. By default, `MIDSTREAM_STORE`.
         aids: What the runtime does to help the model: all, none, or those named in docs/aids.md.
+        learn: Repeated work becomes functions for later tasks. `True`, or a folder to keep them in.
+        reranker: A cross-encoder. A task then gets only the docs that it finds relevant.
     """
 
     def __init__(
@@ -116,6 +119,8 @@ class Agent(AgentSettings, Generic[Output]):
         around_call: AroundCall | None = None,
         store: str | os.PathLike[str] | None = None,
         aids: bool | Iterable[str] = True,
+        learn: bool | str | os.PathLike[str] = False,
+        reranker: str | os.PathLike[str] | None = None,
     ) -> None:
         if protocol not in (None, "fence", "native"):
             raise MidstreamError(f"The protocol is 'fence' or 'native', not {protocol!r}.")
@@ -132,7 +137,11 @@ class Agent(AgentSettings, Generic[Output]):
             )
         if not isinstance(embeddings, str | os.PathLike | None):
             raise MidstreamError(f"embeddings takes a model's name, such as {USUAL_MODEL!r}.")
-        if toolbox is not None and not code:
+        if not isinstance(reranker, str | os.PathLike | None):
+            raise MidstreamError(f"reranker takes a model's name, such as {USUAL_RERANKER!r}.")
+        if not isinstance(learn, bool | str | os.PathLike):
+            raise MidstreamError(f"learn takes True, False or a folder, not {learn!r}.")
+        if (toolbox is not None or learn) and not code:
             raise MidstreamError("A toolbox runs as code, so an agent without code cannot use one.")
         for keyword, hook in {"check": check, "around_call": around_call}.items():
             if not (hook is None or callable(hook)):
@@ -149,6 +158,10 @@ class Agent(AgentSettings, Generic[Output]):
         self.skills = None if skills is None else Path(skills).expanduser().absolute()
         self.docs = tuple(map(source, [docs] if isinstance(docs, str | os.PathLike) else docs))
         self.embeddings = None if embeddings is None else os.fspath(embeddings)
+        self.reranker = None if reranker is None else os.fspath(reranker)
+        self.learn = learn is True or (bool(learn) and Path(str(learn)).expanduser().absolute())
+        if self.learn == self.toolbox:
+            raise MidstreamError("Give learn a folder of its own, and not the toolbox.")
         self.env = env
         self.sandbox, self.limits = sandbox, limits or Limits()
         self.ask = (ask,) if isinstance(ask, str) else tuple(ask)

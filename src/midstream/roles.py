@@ -13,7 +13,7 @@ from midstream.util.templates import template
 
 __all__ = ["interpreter", "planner", "policy_stack", "tools_only"]
 
-_SHARED_WITH_INTERPRETER = ("docs", "embeddings", "protocol", "limits")
+_SHARED_WITH_INTERPRETER = ("docs", "embeddings", "reranker", "protocol", "limits")
 _SHARED_WITH_POLICIES = (*_SHARED_WITH_INTERPRETER, "env", "toolbox", "skills", "code")
 
 

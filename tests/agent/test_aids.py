@@ -32,8 +32,8 @@ def run(tmp_path):
     [
         (TABLE, ""),
         ("\ufeff" + TABLE.replace("\n", "\r\n") + ",,\r\n\r\n", ""),
-        (TABLE.replace(",", ";"), ", separated by ';'"),
-        ("Landings,,\n\n" + TABLE, ", with its header on line 3"),
+        (TABLE.replace(",", ";"), ", separated by ';'. Read it with sep=';'"),
+        ("Landings,,\n\n" + TABLE, ", with its header on line 3. Read it with skiprows=2"),
     ],
 )
 async def test_a_named_table_is_described_as_people_save_it(run, tmp_path, saved, facts):
@@ -140,3 +140,82 @@ async def test_a_form_is_in_the_prompt_only_if_the_task_has_one(tmp_path, task, 
     model = ScriptedModel("Hello.")
     await Agent(model, workspace=tmp_path).arun(task)
     assert ("<fare:" in model.requests[0].system) is shown
+
+
+@pytest.mark.parametrize(
+    ("cells", "amounts"),
+    [
+        (["$1,822.50", "-$3.00", "12"], [1822.5, -3, 12]),
+        (["1.822,50 €", "3,5 €"], [1822.5, 3.5]),
+        (["1,822", "USD 12"], [1822, 12]),
+        (["12 kg", "1 200 kg"], [12, 1200]),
+        (["15%", "2.5%"], [15, 2.5]),
+    ],
+)
+async def test_the_advice_on_numbers_written_as_text_is_right(run, tmp_path, cells, amounts):
+    pandas = pytest.importorskip("pandas")
+    pandas.DataFrame({"id": 1, "cost": cells}).to_csv(tmp_path / "t.csv", index=False)
+    _, told = await run(code("final_answer('a')"), task="Sum cost in t.csv.")
+    advice = told[0].partition("'cost' is numbers written as text. Convert it first: ")[2]
+    assert list(eval(f"column{advice}", {"column": pandas.Series(cells)})) == amounts
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["$3", "€4"],
+        ["3 kg", "400 g"],
+        ["(3.00)", "4.00"],
+        ["1.2.2024", "3.4.2024"],
+        ["12A", "3A"],
+        ["555 123 4567", "+44 20 7946 0000"],
+        ["1.822 €", "12 €"],
+        ["1,50 €", "1,822.00 €"],
+        ["Rs. 12", "Rs. 3"],
+    ],
+)
+async def test_no_conversion_is_advised_that_could_be_wrong(run, tmp_path, cells):
+    (tmp_path / "t.csv").write_text("id,cost\n" + "".join(f'1,"{each}"\n' for each in cells))
+    _, told = await run(code("final_answer('a')"), task="Sum cost in t.csv.")
+    assert "has 2 rows" in told[0] and "Convert" not in told[0]
+
+
+async def test_spellings_of_one_value_are_pointed_out(run, tmp_path):
+    (tmp_path / "t.csv").write_text("port,kg\nOslo,1\noslo ,2\nBergen,3\n")
+    _, told = await run(code("final_answer('a')"), task="Sum t.csv by port.")
+    assert "'port' spells a value in several ways: 'Oslo', 'oslo '." in told[0]
+
+
+async def test_a_short_source_file_is_shown_once(run, tmp_path):
+    (tmp_path / "a.py").write_bytes(b"\xef\xbb\xbfx = 1\r\n")
+    (tmp_path / "long.py").write_text("y = 2\n" * 500)
+    task = "Fix a.py and long.py"
+    assert (await run("Done.", task=task))[1] == [f"{task}\n\na.py holds:\nx = 1"]
+    assert (await run("Done.", task=f"{task}: x = 1"))[1] == [f"{task}: x = 1"]
+
+
+@pytest.mark.parametrize(
+    ("saved", "how"),
+    [
+        ("shop;sum\nUlm;4,50\nKiel;2,25\n", "sep=';'"),
+        ("shop;sum\nUlm, Donau;4,50\nKiel, Nord;2,25\n", "sep=';'"),
+        ("Report,\n\nshop,sum\nUlm,4\nKiel,2\n", "skiprows=2"),
+        ("Report\nshop\tsum\nUlm\t4\nKiel\t2\n", "sep='\\t', skiprows=1"),
+    ],
+)
+async def test_the_advice_on_reading_two_columns_is_right(run, tmp_path, saved, how):
+    (tmp_path / "t.csv").write_text(saved)
+    block = f"import pandas\nfinal_answer(list(pandas.read_csv('t.csv', {how})))"
+    result, told = await run(code(block))
+    assert "has 2 rows" in told[0] and f"Read it with {how}." in told[0]
+    assert result.answer == ["shop", "sum"]
+
+
+@pytest.mark.parametrize("size", ["small", "large"])
+async def test_a_small_model_sees_the_short_results_of_a_silent_block(run, size):
+    def echo(text: str) -> list[str]:
+        return [text]
+
+    block = code("a = echo('ok')\nb = echo('x' * 200)")
+    _, told = await run(block, "Done.", task="Go.", tools=[echo], size=size)
+    assert told[1].endswith('echo returned ["ok"]') == (size == "small")

@@ -215,3 +215,26 @@ async def test_half_a_form_is_written_again_within_the_reply(run):
     half, whole = 'final_answer("<a: x>")\n', 'final_answer(f"<a: x> <b: y>")\n'
     result, asked, _ = await run(f"```python\n{half}", whole, "```", task="Say <a: x> <b: y>")
     assert result.answer == "<a: x> <b: y>" and "lacks <b:" in asked[1][0]
+
+
+async def test_a_file_that_is_being_retyped_becomes_an_edit(run, tmp_path):
+    (tmp_path / "a.py").write_text("x = 1\n")
+    edit = "x = 1\n=======\nx = 2\n>>>>>>> REPLACE\n"
+    _, asked, _ = await run("a.py\nx = 1\n", edit, "Done.", task="Fix a.py.")
+    assert asked[1][0] == "a.py\n<<<<<<< SEARCH\n" and (tmp_path / "a.py").read_text() == "x = 2\n"
+    result, _, _ = await run("a.py\nsets it.", task="Does a.py or b.py set x?")
+    assert result.answer == "a.py\nsets it."
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+async def test_a_block_that_had_an_effect_is_not_sent_again(run, read_only):
+    made = []
+
+    def pay() -> int:
+        made.append(1)
+        return len(made)
+
+    block, end = "```python\nprint(pay())\n```", "final_answer(1)\n```"
+    last = f"```python\n{end}" if read_only else end
+    await run(block, block, last, tools=[tool(pay, read_only=read_only)])
+    assert len(made) == 1 + read_only

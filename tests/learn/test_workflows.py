@@ -212,6 +212,16 @@ def test_run_learns_when_asked(tmp_path):
     assert [each.body for each in skills_in(tmp_path)] == [WORKFLOW]
 
 
+def test_run_learns_functions_with_no_other_flag(tmp_path):
+    (tmp_path / "a.txt").write_text("two words, two")
+    count = "```python\ntext = open('a.txt').read()\nn = text.count('{}')\nfinal_answer(n)\n```"
+    replies = count.format("two"), count.format("words"), "```python\nfinal_answer(count('o'))\n```"
+    with Loopback(*replies) as server:
+        for word in "two", "words", "o":
+            done = midstream(tmp_path, "run", f"Count {word}.", "--learn", server=server)
+    assert done.stdout == "3\n" and "count.py" in done.stderr
+
+
 async def test_the_chat_marks_and_learns(tmp_path):
     (tmp_path / "a.txt").write_text("two words")
     async with chatting(tmp_path, ScriptedModel(READ), skills=tmp_path / "skills") as person:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from midstream.events import ApprovalRequested
 from midstream.kernel.sandbox.grants import REQUEST_ACCESS, Grant
-from midstream.runtime.builtins import EDIT_FILE, RUN_CODE
+from midstream.runtime.builtins import EDIT_FILE, KEEP_FUNCTION, RUN_CODE
 from midstream.tools.approval import Allow
 
 Choice = Literal["once", "conversation", "always", "no"]
@@ -17,6 +17,8 @@ def question(request: ApprovalRequested) -> str:
         return f"May the sandbox {grant}?"
     if request.tool == RUN_CODE.name:
         return "Run this?"
+    if request.tool == KEEP_FUNCTION:
+        return "Keep this learned function, which has effects?"
     if request.tool == EDIT_FILE.name and "path" in request.arguments:
         return f"Edit {request.arguments['path']}?"
     return f"Call {request.tool}?"

@@ -94,7 +94,8 @@ async def _open(agent: Agent) -> None:
         if isinstance(event, Notice) and event.level == "warning":
             _warn(event.text)
 
-    agent = agent.replace(log=False, embeddings=None)  # Embedding would take minutes.
+    # Embedding would take minutes.
+    agent = agent.replace(log=False, learn=False, embeddings=None, reranker=None)
     async with agent.conversation(on_event=show) as chat:
         names = [each.name for each in chat.tools]
     if len(names) > _TOOLS_NAMED:
@@ -106,8 +107,9 @@ def _missing_extras(agent: Agent) -> list[str]:
     name, problems = getattr(agent.model, "name", ""), []
     if name.startswith("local:") and not _has_extra("local"):
         problems.append(f"{missing_extra(name, 'local')} Or name another model with --model.")
-    if agent.embeddings and not _has_extra("local"):
-        problems.append(str(missing_extra("--embeddings", "local")))
+    for flag, given in ("--embeddings", agent.embeddings), ("--reranker", agent.reranker):
+        if given and not _has_extra("local"):
+            problems.append(str(missing_extra(flag, "local")))
     return problems
 
 

@@ -173,8 +173,9 @@ def anchored(settings: Settings, folder: Path) -> Settings:
         values["kernel"] = jupyter.anchored(settings.kernel, folder)
     if settings.env:
         values["env"] = kinds.anchored(settings.env, folder)
-    if settings.embeddings and (model := anchor(Path(settings.embeddings))).is_dir():
-        values["embeddings"] = str(model)
+    for key, name in ("embeddings", settings.embeddings), ("reranker", settings.reranker):
+        if name and (model := anchor(Path(name))).is_dir():
+            values[key] = str(model)
     if settings.policies:
         values["policies"] = [p if p == "web" else str(anchor(Path(p))) for p in settings.policies]
     values["docs"] = _docs_from(settings.docs, folder)

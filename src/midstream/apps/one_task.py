@@ -31,7 +31,6 @@ def do_task(
     *,
     as_events: bool = False,
     quiet: bool = False,
-    learn: bool = False,
     attach_stdin: bool = False,
 ) -> int:
     """Returns the exit status."""
@@ -40,10 +39,10 @@ def do_task(
         task = _read_stdin()
     elif attach_stdin and (piped := _read_stdin().rstrip()):
         task = f'{task}\n\n<file path="standard input">\n{piped}\n</file>'
-    setup, stdout = set_up(settings, writes_skills=learn), sys.stdout
+    setup, stdout = set_up(settings, writes_skills=bool(settings.learn)), sys.stdout
     setup = setup.for_conversation(setup.resume)
-    if learn and not (setup.agent.skills and setup.agent.log):
-        raise MidstreamError("--learn needs the log, and --skills DIR to keep a workflow in.")
+    if settings.learn and not setup.agent.log:
+        raise MidstreamError("--learn needs the log. Leave out --no-log.")
     if warned := leaves_stdin and has_input():
         warn(_INPUT_UNREAD)
     with ExitStack() as stack:
@@ -70,7 +69,7 @@ def do_task(
     if not as_events and (result.status == "answered" or result.answer):
         text = answer_text(result.answer)
         print(printable(text) if stdout.isatty() else text.encode(errors="replace").decode())
-    if learn and result.status == "answered":
+    if settings.learn and setup.agent.skills and result.status == "answered":
         _learn(setup, result)
     return {"answered": 0, "cut": INTERRUPTED}.get(result.status, 1)
 

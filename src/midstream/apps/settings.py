@@ -64,6 +64,11 @@ class Settings:
         str | None,
         _flag("Search by meaning too, as with sentence-transformers/all-MiniLM-L6-v2.", "MODEL"),
     ] = None
+    reranker: Annotated[
+        str | None,
+        _flag("Give only the docs that this cross-encoder finds relevant.", "MODEL"),
+    ] = None
+    learn: Annotated[bool | None, _flag("Make functions of repeated work, for later tasks.")] = None
     env: Annotated[
         str | None, _flag("Act in a world, such as browser:https://example.com.", "KIND:TARGET")
     ] = None

@@ -162,11 +162,14 @@ def agent_of(settings: Settings, roles: dict[str, Role], *, writes_skills: bool 
         make = partial(policy_stack, policies=settings.policies)
     return make(
         _model(settings.model or default_name(), settings),
-        tools=_with_roles(members, roles, limits, settings.embeddings),
+        tools=_with_roles(members, roles, limits, settings),
         toolbox=settings.toolbox,
         skills=skills,
         docs=settings.docs or (),
         embeddings=settings.embeddings,
+        reranker=settings.reranker,
+        # With no code, `run --learn` can still keep a workflow.
+        learn=bool(settings.learn) and not (skills and settings.code is False),
         env=env_of(settings),
         instructions=settings.instructions or "",
         aids=_aids(settings.aids),
@@ -254,10 +257,10 @@ def limits_of(settings: Settings | Role, base: Limits) -> Limits:
 
 
 def _with_roles(
-    members: list[Member], roles: dict[str, Role], limits: Limits, embeddings: str | None
+    members: list[Member], roles: dict[str, Role], limits: Limits, settings: Settings
 ) -> list[Member]:
     """The roles, and whatever no role has claimed."""
-    agents = {name: _role(name, role, limits, embeddings) for name, role in roles.items()}
+    agents = {name: _role(name, role, limits, settings) for name, role in roles.items()}
     by_name: dict[str, Member] = {**{member.name: member for member in members}, **agents}
     claimed: list[Member] = []
     for name, role in roles.items():
@@ -272,7 +275,7 @@ def _with_roles(
     return [*(member for member in members if member not in claimed), *agents.values()]
 
 
-def _role(name: str, role: Role, limits: Limits, embeddings: str | None) -> Agent:
+def _role(name: str, role: Role, limits: Limits, settings: Settings) -> Agent:
     if (role.base_url or role.setting) and not role.model:
         raise MidstreamError(f"The role {name} has a base_url or a setting, so it needs a model.")
     return (planner if role.plan else Agent)(
@@ -281,7 +284,8 @@ def _role(name: str, role: Role, limits: Limits, embeddings: str | None) -> Agen
         description=role.description,
         instructions=role.instructions,
         docs=role.docs or (),
-        embeddings=embeddings,
+        embeddings=settings.embeddings,
+        reranker=settings.reranker,
         protocol=role.protocol,
         limits=limits_of(role, limits),
         kernel=role.kernel,

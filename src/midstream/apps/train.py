@@ -1,5 +1,6 @@
 """What the `midstream train` commands do at the terminal."""
 
+import asyncio
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -13,14 +14,20 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from midstream.agent import Agent
 from midstream.apps.printable import printable
 from midstream.apps.tools_file import load_tools
 from midstream.apps.wording import call_text
 from midstream.errors import MidstreamError, missing_extra
+from midstream.models import ScriptedModel
+from midstream.search.embeddings import USUAL_MODEL
+from midstream.search.functions import DocSearch
+from midstream.search.index import Entry
 from midstream.store.log import Log
 from midstream.tools.tool import Tool
 from midstream.train import Report
 from midstream.train.examples import logged_examples, read_examples
+from midstream.train.retriever import EPOCHS, read_queries, train_retriever
 from midstream.train.stages import FILTERED, Candidate, read_corpus, read_stage
 
 _SECONDS_BETWEEN_LINES = 10
@@ -99,6 +106,25 @@ def teach_toolformer(
         print(f"Kept {sum(kept):,} of {len(kept):,} calls to {name}.")
     print(printable(f"To see them: midstream train calls {out}"))
     _say_how_to_use(out, brings_tools=all(lesson.taught.built_in for lesson in lessons))
+
+
+def teach_retriever(
+    docs: Sequence[str], data: Path, out: Path, base: str | None, epochs: int | None, seed: int
+) -> None:
+    pool = asyncio.run(_entries_of(docs))
+    queries = read_queries(data, pool)
+    with _progress() as report:
+        parts = base or USUAL_MODEL, pool, queries, out, lambda text: report(text, 0, 0)
+        train_retriever(*parts, epochs=epochs or EPOCHS, seed=seed)
+    print(printable(f"To use it: midstream --docs {' --docs '.join(docs)} --embeddings {out}"))
+
+
+async def _entries_of(docs: Sequence[str]) -> Sequence[Entry]:
+    """A package's docs are read in the sandbox, as an agent's are."""
+    async with Agent(ScriptedModel(), docs=docs, log=False).conversation() as chat:
+        for search in (each for each in chat.tools if isinstance(each, DocSearch)):
+            return search.index.entries
+    raise MidstreamError(f"There are no docs in {', '.join(docs)}.")
 
 
 def show_calls(folder: Path, kept: bool | None) -> None:

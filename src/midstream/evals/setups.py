@@ -105,6 +105,8 @@ def _parts(agent: Agent) -> dict[str, Any]:
     optional: dict[str, Any] = {
         "docs": docs,
         "embeddings": agent.embeddings,
+        "reranker": agent.reranker,
+        "learn": agent.learn,
         "model options": _options(model),
     }
     optional |= {"read_only": agent.read_only, "check": _source(agent.check)}

@@ -1,5 +1,6 @@
 """An agent at work in a conversation: its tools bound to a kernel, its history and its tasks."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -16,7 +17,8 @@ from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.messages import Message
 from midstream.models.protocol import Model
 from midstream.reply.pieces import Language
-from midstream.runtime.aids.preview import named_files, preview
+from midstream.reuse.runs import RunRef
+from midstream.runtime.aids.preview import DATA_FILE, SOURCE_FILE, named_files, preview
 from midstream.runtime.aids.state import Aids
 from midstream.runtime.answers import AnswerChecker
 from midstream.runtime.builtins import (
@@ -34,6 +36,7 @@ from midstream.runtime.environment import EnvironmentExtension
 from midstream.runtime.extension import Extension
 from midstream.runtime.history import History
 from midstream.runtime.kernels import KernelHandle, describe_variables
+from midstream.runtime.learning import Learning
 from midstream.runtime.loop import AgentLoop
 from midstream.runtime.permissions import Permissions
 from midstream.runtime.prompt import system_prompt
@@ -85,6 +88,9 @@ class AgentRun:
         own = Permissions(handle, self.emit, shared.news) if callers and not sharing else None
         self.permissions: Permissions = own or (sharing or shared).permissions
         self._surroundings: str | None = None
+        learns = agent.learn and not callers
+        self._learning = Learning(agent, handle.spec, self.emit) if learns else None
+        self._to_learn_from: RunRef | None = None
         self._extension = Extension()
         if session := shared.environments.get(agent):
             joins = any(shared.environments.get(each.agent) is session for each in callers)
@@ -98,7 +104,8 @@ class AgentRun:
         self._prepared_version = self._mcp_version()
         self.catalog = catalog = self._make_catalog()
         for search in catalog.searches:
-            await search.get_ready(self.agent.embeddings, lambda text: self.emit(Notice(text)))
+            models = self.agent.embeddings, self.agent.reranker
+            await search.get_ready(*models, lambda text: self.emit(Notice(text)))
         ours: list[Tool] = [RUN_CODE, EDIT_FILE] if self.agent.code else []
         coding = [tool for tool in ours if not catalog.tools.get(tool.name)]
         asking = [ASK_FOR_ACCESS] if self._can_ask and not catalog.tools.get(REQUEST_ACCESS) else []
@@ -119,6 +126,7 @@ class AgentRun:
         await self._announce(
             task, TaskStarted(task.text, name, getattr(self.model, "base_url", ""))
         )
+        await self._learn(task)
         answers = AnswerChecker(self.agent, self._final_answer, self._request, task.token)
         context = replace(self.step_context(task, answers), aids=self._aids_for(task))
         instructions = await self._instructions()
@@ -246,8 +254,25 @@ class AgentRun:
                 if task.started:
                     run.emit(task.ended_event())
 
+    async def note_ending(self) -> None:
+        """The task that has just ended is one to learn from."""
+        if self._learning and self._to_learn_from:
+            ref, self._to_learn_from = self._to_learn_from, None
+            await self._learning.note(ref)
+
+    async def _learn(self, task: Task) -> None:
+        if not self._learning:
+            return
+        self._to_learn_from = RunRef(self.shared.id, task.sequence)
+        asker = self._make_executor() if callable(self.shared.approve) else None
+        with suppress(Cancelled), task.token.interruptible():
+            parts = self.catalog.tools, self._bindings, asker
+            if await self._learning.before_task(task.text, *parts):
+                await self.prepare()
+
     async def _announce(self, task: Task, event: TaskStarted) -> None:
-        task.started = True
+        journal = self.shared.bus.journal
+        task.started, task.sequence = True, journal.last + 1 if journal else 0
         await self._commit(event)
 
     async def _commit(self, event: Event) -> None:
@@ -317,6 +342,7 @@ class AgentRun:
     def _aids_for(self, task: Task) -> Aids:
         agent, history = self.agent, self.history
         schema = None if agent.output is None else self._final_answer.parameters
+        named = partial(named_files, task.text, self.handle.workspace)
         return Aids(
             on=agent.aids,
             task=task.text,
@@ -325,27 +351,33 @@ class AgentRun:
             choices=self._extension.choices,
             answer_schema=schema
             and {"$defs": schema.get("$defs", {}), **schema["properties"]["value"]},
-            files=named_files(task.text, self.handle.workspace) if agent.code else [],
+            files=named(DATA_FILE) if agent.code else [],
+            sources=named(SOURCE_FILE) if agent.code else [],
         )
 
     async def _preview(self, loop: AgentLoop) -> str:
         """Where each statement needs approval, no file is read without it."""
         aids, kernel = loop.context.aids, loop.context.kernel
-        if kernel and aids.files and "preview" in aids.on and not self._asks(RUN_CODE):
+        names_any = aids.files or aids.sources
+        if kernel and names_any and "preview" in aids.on and not self._asks(RUN_CODE):
             with suppress(Cancelled), loop.task.token.interruptible():
                 return await preview(aids, kernel)
         return ""
 
     async def _brief(self, task: str) -> str:
-        """The task, after the skills, docs and tools that suit it and are not in the history."""
+        """The task, with the skills, docs and functions that suit it and are not in the history."""
         library, history = self.shared.skills.get(self.agent), self.history
         skills = ""
         if library:
-            await library.get_ready(self._extension.topic)
+            await library.get_ready(self._extension.topic, lambda text: self.emit(Notice(text)))
             skills = library.brief(task, self._extension.topic, history.skills)
-        told = "\n".join(each.text for each in history.messages) if self.catalog.searches else ""
-        found = self.catalog.found_for(task, None, told)
-        return "\n\n".join(filter(None, [skills, found, f"Task: {task}" if found else task]))
+        catalog, found, offer = self.catalog, "", ""
+        if catalog.searches or self._learning:
+            told = "\n".join(each.text for each in history.messages)
+            offer = self._learning.offer(catalog.tools, told) if self._learning else ""
+            found = await asyncio.to_thread(catalog.found_for, task, None, told)
+        task = f"Task: {task}" if found else task
+        return "\n\n".join(filter(None, [skills, found, task])) + offer
 
     def _make_catalog(self) -> ToolCatalog:
         agent, shared, pinned = self.agent, self.shared, self._extension.tools
@@ -364,8 +396,12 @@ class AgentRun:
         for each in filter(self._asks, toolbox):
             if asked.isdisjoint(each.needs) and not self._asks(RUN_CODE):
                 warn(f"To be asked about {each.name}, name the tools that it calls.")
+        known = {*names.values(), *(each.name for each in toolbox)}
+        learned = self._learning.functions if self._learning else []
+        learned = usable([x for x in learned if x.name not in known], known, lambda _: None)
         docs, most = shared.docs.get(agent, ()), agent.limits.listed_tools
-        return ToolCatalog([*functions, *toolbox], pinned, most, docs, native=self._is_native)
+        tools = [*functions, *toolbox, *learned]
+        return ToolCatalog(tools, pinned, most, docs, learned=learned, native=self._is_native)
 
     def _make_executor(self) -> ToolExecutor:
         shared, agents = self.shared, [each.agent for each in self._chain]

@@ -21,7 +21,13 @@ from midstream.kernel.sandbox.grants import REQUEST_ACCESS
 from midstream.reply.definitions import redefined
 from midstream.reply.pieces import Language, Statement
 from midstream.runtime import feedback
-from midstream.runtime.aids.blocks import REPEATED, assigned_values, is_repeating, note_block
+from midstream.runtime.aids.blocks import (
+    REPEATED,
+    assigned_values,
+    is_repeating,
+    note_block,
+    returned_values,
+)
 from midstream.runtime.block_host import BlockHost
 from midstream.runtime.builtins import FINAL_ANSWER, RUN_CODE
 from midstream.runtime.context import Feedback, StepContext, StepStop
@@ -156,6 +162,7 @@ class BlockRun:
             self._what_ran(),
             values,
             feedback.on_calls(self.host.calls),
+            "" if self.host.shown or self.host.stop else self._returned,
         )
         text = join(text, self._call_out_repeat(text))
         return Feedback(text, self._call_id, tuple(self.host.images), bool(self._trouble))
@@ -163,6 +170,10 @@ class BlockRun:
     @property
     def _texts(self) -> list[str]:
         return [each.text for each in self._ran]
+
+    @property
+    def _returned(self) -> str:
+        return returned_values(self._context.aids, self.host.calls)
 
     async def _values(self) -> str:
         kernel, is_silent = self._context.kernel, not (self.host.shown or self.host.stop)

@@ -117,6 +117,8 @@ ASK_FOR_ACCESS = Tool(
 )
 
 FINAL_ANSWER = "final_answer"
+KEEP_FUNCTION = "keep_function"
+"""What an approver is asked about, for a learned function that has effects."""
 
 
 def final_answer_tool(output: Any) -> Tool:

@@ -14,7 +14,10 @@ from midstream.util.templates import template
 
 
 class ToolCatalog:
-    """One agent's tools. Those in `pinned` are always listed, however many there are."""
+    """One agent's tools. Those in `pinned` are always listed, however many there are.
+
+    Those in `learned` never are, as each task is offered its own.
+    """
 
     def __init__(
         self,
@@ -23,12 +26,13 @@ class ToolCatalog:
         most_listed: int,
         docs: Sequence[Entry],
         *,
+        learned: Collection[Tool],
         native: bool,
     ) -> None:
         self._native = native
         own = ToolSet(tools, reserved=(FINAL_ANSWER, RUN_CODE.name))
         taken = {*map(own.alias, own)}
-        hidden = hidden_by(tools) & taken
+        hidden = (hidden_by(tools) | {each.name for each in learned}) & taken
         self.searches: list[Search] = [DocSearch(docs, taken)] if docs else []
         self.dispatchers: list[Tool] = []
         """One if tools are found by search, for native calls to reach them through."""

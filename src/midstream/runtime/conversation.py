@@ -166,7 +166,7 @@ class Conversation(Generic[Output]):
             self._task.token.cancel(TaskStop("failed", reason))
 
     async def mark(self, good: bool) -> None:
-        """Record whether the last task was done well, for `midstream learn workflows`."""
+        """Record whether the last task was done well, for learning to go by."""
         async with self._between_tasks():
             await self._bus.commit(TaskMarked(good))
 
@@ -406,6 +406,7 @@ class Conversation(Generic[Output]):
         self._pending.observe(ended)
         self._set_result(run, ended, task.ending.answer, outcome=task.outcome, files=files)
         await self._bus.commit(ended)
+        await run.note_ending()
         self._bus.end_reader()
         await checkpointer.save_variables()
 

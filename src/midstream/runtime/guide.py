@@ -4,11 +4,13 @@ A line of Python is held back until it is whole, and compared with the live obje
 it is wrong, the decoder goes back to that name, and may write only real ones.
 """
 
+import ast
 import asyncio
 import re
 from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from functools import partial
 
 from midstream.kernel.protocol import Inspection
 from midstream.models.protocol import Decode
@@ -99,12 +101,15 @@ class ReplyGuide:
 
     async def write(self, decode: Decode) -> AsyncGenerator[str, None]:
         self.active, fence, path = True, "", None
+        may_edit = [] if self._context.read_only else self._aids.sources
         seed = self._aids.stuck if "shape" in self._aids.on and self._aids.stuck else None
         async with aclosing(_Cursor(decode, self._opening(), seed)) as self._cursor:
             while True:
                 in_python = _PYTHON_FENCE.fullmatch(fence)
                 line = ""
-                async with aclosing(self._python() if in_python else self._prose()) as texts:
+                is_labelled = not fence and self._text[:-1].rpartition("\n")[2] in may_edit
+                prose = partial(self._after_label, path) if is_labelled else self._prose
+                async with aclosing(self._python() if in_python else prose()) as texts:
                     async for text in texts:
                         line += text
                         yield self._release(text)
@@ -143,6 +148,13 @@ class ReplyGuide:
             yield text
             if text.endswith("\n"):
                 return
+
+    async def _after_label(self, path: str | None) -> AsyncGenerator[str, None]:
+        """A file's name and then one of its lines is an edit that lacks its markers."""
+        line = await self._cursor.line()
+        if line.strip() and line in self._read(path).splitlines(keepends=True):
+            await self._cursor.restart(self._text + (line := f"{_SEARCH}\n"))
+        yield line
 
     async def _python(self) -> AsyncGenerator[str, None]:
         """One logical line, and after it any that take its place."""
@@ -228,10 +240,9 @@ class ReplyGuide:
     async def _inspect(self, line: str) -> tuple[Narrowing | None, bool]:
         aids, tools, kernel = self._aids, self._context.callable, self._context.kernel
         assert kernel
-        if "shape" in aids.on and (*self._statements, line.rstrip("\n")) == aids.last_block:
-            code = "\n".join(aids.last_block)
-            if "sleep" not in code and not narrowing.calls_of(code, tools):  # Else it may poll.
-                return Narrowing(0, narrowing.one_of(["final_answer("])), False
+        is_repeat = (*self._statements, line.rstrip("\n")) == aids.last_block
+        if "shape" in aids.on and is_repeat and not self._may_repeat("\n".join(aids.last_block)):
+            return Narrowing(0, narrowing.one_of(["final_answer("])), False
         calls, found = narrowing.calls_of(line, tools), Inspection()
         if calls and "names" in aids.on:
             # Reads go on overlapping, as only an environment's choices depend on what ran.
@@ -250,16 +261,17 @@ class ReplyGuide:
         )
         return narrowed or None, found.harmless
 
+    def _may_repeat(self, code: str) -> bool:
+        """A poll may, and so may a move in an environment. Any other effect would happen twice."""
+        tools = self._context.callable
+        called = [tools.get(ast.unparse(each.func)) for each in narrowing.calls_of(code, tools)]
+        only_reads = all(each and each.read_only for each in called)
+        return "sleep" in code or bool(called and (only_reads or self._aids.choices))
+
     async def _search(self, path: str | None) -> AsyncGenerator[str, None]:
         """An edit's SEARCH half, each line of which must come next in the file."""
         await self._idle.wait()
-        file, search = "", list[str]()
-        if path and "shape" in self._aids.on:
-            with suppress(FileError, UnicodeError):
-                workspace = self._context.workspace
-                file = read_file(workspace, locate(workspace, path), LARGEST_FILE).decode(
-                    "utf-8-sig"
-                )
+        file, search = self._read(path), list[str]()
         while file and (line := await self._cursor.line()):
             valid = narrowing.next_search_lines(file, search) + [_DIVIDER] * bool(search)
             if 0 < len(valid) <= _MOST_LINES and line.strip() not in map(str.strip, valid):
@@ -269,6 +281,15 @@ class ReplyGuide:
             if line.strip() == _DIVIDER.strip():
                 return
             search.append(line)
+
+    def _read(self, path: str | None) -> str:
+        """Empty if edits of it cannot be guided."""
+        workspace = self._context.workspace
+        with suppress(FileError, UnicodeError):
+            if path and "shape" in self._aids.on:
+                data = read_file(workspace, locate(workspace, path), LARGEST_FILE)
+                return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return ""
 
 
 def _blank(statement: str) -> str:

@@ -63,7 +63,7 @@ class OpenOptions:
     deps: Any = None
     seed: int | None = None
     waits_for_kernel: bool = True
-    """If not, the model is asked while the kernel comes up."""
+    """If not, the kernel starts only when the task turns out to need it."""
     waits_for_writer: bool = False
     """Whether to wait while the conversation is open elsewhere."""
     kernels: KernelFactory = new_kernel
@@ -175,6 +175,8 @@ async def _open_journal(
     if resume and (options.history or options.id):
         raise MidstreamError("resume= goes on from the log, so it takes no history= or id=.")
     if not agent.log:
+        if agent.learn:
+            raise MidstreamError("Learning reads past tasks from the log, so leave the log on.")
         if resume:
             raise MidstreamError("A conversation cannot be resumed with the log turned off.")
         return None

@@ -71,6 +71,8 @@ def _examples(context: StepContext, tools: Sequence[Tool]) -> str:
     if not tools:
         if "preview" not in context.aids.on:
             return template("examples")
+        if context.aids.sources and not (context.aids.files or context.read_only):
+            return template("examples_edit")
         # Shown a form that its task does not ask for, it answers in that one.
         return template("examples_form" if has_form(context.aids.task) else "examples_previewed")
     known = context.callable

@@ -59,6 +59,8 @@ class AgentSettings:
     skills: Path | None
     docs: tuple[Any, ...]
     embeddings: str | None
+    reranker: str | None
+    learn: bool | Path
     env: Environment | Callable[[], Environment] | None
     protocol: ProtocolName | None
     output: Any

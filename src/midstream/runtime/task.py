@@ -31,6 +31,8 @@ class Task:
         )
         self.started = False
         """Whether its `TaskStarted` has been emitted, so that a `TaskEnded` must follow."""
+        self.sequence = 0
+        """The log's number for that event."""
         self.step: Step | None = None
         self.notes: list[str] = []
         """What a person has said since the last request."""

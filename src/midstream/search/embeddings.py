@@ -18,10 +18,12 @@ from midstream.util.private import make_private, storing
 if TYPE_CHECKING:
     from numpy import float32
     from numpy.typing import NDArray
+    from torch import Tensor
 
 USUAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_TOKENS = 64
 """Of each text. Its opening says what it is about, and the time goes with the length."""
+POOLING = "1_Pooling/config.json"
 
 _BATCH = 64
 _SECONDS_BETWEEN_NOTICES = 10
@@ -34,11 +36,11 @@ class Embedder:
     def __init__(self, folder: Path) -> None:
         from transformers import AutoModel, AutoTokenizer
 
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        self._model = AutoModel.from_pretrained(
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        self.network = AutoModel.from_pretrained(
             folder, use_safetensors=True, trust_remote_code=False
         ).float()
-        pooling = json.loads((folder / "1_Pooling" / "config.json").read_bytes())
+        pooling = json.loads((folder / POOLING).read_bytes())
         self._takes_first = bool(pooling.get("pooling_mode_cls_token"))
         weights = [(p.name, p.stat().st_mtime_ns) for p in sorted(folder.glob("*.safetensors"))]
         self._identity = _digest(repr((str(folder), weights, MAX_TOKENS))).hex()
@@ -47,15 +49,21 @@ class Embedder:
         """A row of length 1 for each text."""
         import torch
 
-        legal = [text[: 32 * MAX_TOKENS].encode(errors="replace").decode() for text in texts]
         with _lock, torch.inference_mode():
-            batch = self._tokenizer(
-                legal, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
-            )
-            states = self._model(**batch).last_hidden_state
-            kept = batch["attention_mask"].unsqueeze(-1)
-            pooled = states[:, 0] if self._takes_first else (states * kept).sum(1)
-            return torch.nn.functional.normalize(pooled).numpy()
+            return self.encode(texts).numpy()
+
+    def encode(self, texts: Sequence[str]) -> "Tensor":
+        """The same rows, for training."""
+        import torch
+
+        legal = [encodable(text, MAX_TOKENS) for text in texts]
+        batch = self.tokenizer(
+            legal, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
+        ).to(self.network.device)
+        states = self.network(**batch).last_hidden_state
+        kept = batch["attention_mask"].unsqueeze(-1)
+        pooled = states[:, 0] if self._takes_first else (states * kept).sum(1)
+        return torch.nn.functional.normalize(pooled)
 
     def embed_kept(
         self, texts: Sequence[str], tell: Callable[[str], None], abandoned: threading.Event
@@ -95,26 +103,40 @@ class Embedder:
                 store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
 
 
-def load_embedder(source: str, tell: Callable[[str], None], abandoned: threading.Event) -> Embedder:
-    """`source` is a name on Hugging Face, or a folder. It is loaded once a process."""
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise missing_extra("Searching with embeddings", "local")
-    from midstream.models.local.hub import fetch
-    from midstream.models.local.loading import quiet
+def encodable(text: str, tokens: int) -> str:
+    """Enough of the text for that many tokens, with no half character, which tokenizers refuse."""
+    return text[: 32 * tokens].encode(errors="replace").decode()
 
+
+def model_folder(source: str, tell: Callable[[str], None], abandoned: threading.Event) -> Path:
+    """`source` is a name on Hugging Face, or a folder."""
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise missing_extra("Searching with a model", "local")
+    from midstream.models.local.hub import fetch
+
+    folder = Path(source).expanduser()
+    return folder.resolve() if folder.is_dir() else fetch(source, tell, abandoned)
+
+
+def load_embedder(source: str, tell: Callable[[str], None], abandoned: threading.Event) -> Embedder:
+    """It is loaded once a process."""
     if source not in _loaded:
         tell(f"Loading {source}.")
-        folder = Path(source).expanduser()
-        with quiet():
-            folder = folder.resolve() if folder.is_dir() else fetch(source, tell, abandoned)
-            try:
-                _loaded.setdefault(source, Embedder(folder))
-            except (OSError, ValueError, ImportError) as error:
-                raise MidstreamError(
-                    f"Cannot load {source} for embeddings. Name a sentence-transformers model with"
-                    f" safetensors weights, such as {USUAL_MODEL}."
-                ) from error
+        _loaded.setdefault(source, open_embedder(source, model_folder(source, tell, abandoned)))
     return _loaded[source]
+
+
+def open_embedder(source: str, folder: Path) -> Embedder:
+    from midstream.models.local.loading import quiet
+
+    try:
+        with quiet():
+            return Embedder(folder)
+    except (OSError, ValueError, ImportError) as error:
+        raise MidstreamError(
+            f"Cannot load {source} for embeddings. Name a sentence-transformers model with"
+            f" safetensors weights, such as {USUAL_MODEL}."
+        ) from error
 
 
 def _stored(store: sqlite3.Connection, key: bytes) -> bytes:

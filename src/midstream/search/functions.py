@@ -1,8 +1,6 @@
 """The functions that a model searches with. They also choose what comes with a task."""
 
-import asyncio
 import functools
-import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from textwrap import indent
 from typing import ClassVar
@@ -36,23 +34,17 @@ class Search(Tool):
         )
         self.index = Index(entries)
 
-    async def get_ready(self, embeddings: str | None, notify: Callable[[str], None]) -> None:
-        """Build the index, on a thread: with embeddings, the first time takes minutes."""
-        self.index = _shared(self.index.entries, embeddings)
-        loop, abandoned = asyncio.get_running_loop(), threading.Event()
-
-        def tell(text: str) -> None:
-            if not abandoned.is_set():
-                loop.call_soon_threadsafe(notify, text)
-
-        try:
-            await asyncio.to_thread(self.index.build, tell, abandoned)
-        finally:
-            abandoned.set()
+    async def get_ready(
+        self, embeddings: str | None, reranker: str | None, notify: Callable[[str], None]
+    ) -> None:
+        # A tool that is held back costs a step, where a doc that is held back may cost nothing.
+        reranker = reranker if isinstance(self, DocSearch) else None
+        self.index = _shared(self.index.entries, embeddings, reranker)
+        await self.index.get_ready(notify)
 
     def for_task(self, task: str, told: str = "", room: int | None = None) -> str:
         """The best entries, less those that stand in `told` already."""
-        best = self.index.search(task, WITH_A_TASK)
+        best = self.index.search(task, WITH_A_TASK, unasked=True)
         return self.written([each for each in best if self._whole(each) not in told], room)
 
     def written(self, entries: Sequence[Entry], room: int | None = None) -> str:
@@ -109,9 +101,9 @@ def unlisted_by(tools: Iterable[Tool]) -> set[str]:
 
 
 @functools.lru_cache(maxsize=8)
-def _shared(entries: tuple[Entry, ...], embeddings: str | None) -> Index:
+def _shared(entries: tuple[Entry, ...], embeddings: str | None, reranker: str | None) -> Index:
     """One agent's conversations, which may be many, build its index once."""
-    return Index(entries, embeddings)
+    return Index(entries, embeddings, reranker)
 
 
 def _about(tool: Tool) -> str:

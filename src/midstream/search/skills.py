@@ -1,10 +1,8 @@
 """Skills: folders in the Agent Skills format, and the few of them that bear on a task."""
 
-import asyncio
 import json
 import os
 import re
-import threading
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -123,10 +121,10 @@ class Skills:
                 sections.append(_section(stored, fits))
         return "\n\n".join([_OPENING, *sections]) if sections else ""
 
-    async def get_ready(self, scope: str) -> None:
+    async def get_ready(self, scope: str, notify: Callable[[str], None]) -> None:
         """Embed the descriptions on a thread, as the first time loads a model."""
         if self._embeddings:
-            await asyncio.to_thread(self._usable(scope)[1].build, lambda _: None, threading.Event())
+            await self._usable(scope)[1].get_ready(notify)
 
     def _usable(self, scope: str) -> tuple[dict[str, _Stored], Index]:
         usable = {s.skill.name: s for s in self._read() if s.skill.scope in ("", scope)}

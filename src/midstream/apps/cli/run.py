@@ -25,19 +25,17 @@ def run(
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print events, as JSON Lines.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
-    learn: Annotated[
-        bool, typer.Option("--learn", help="If the model judges it well done, keep its workflow.")
-    ] = False,
     *,
     settings: Settings,
 ) -> None:
     """Do one task. The answer goes to stdout, and progress to stderr.
 
+    With --learn and --skills, it also keeps the workflow, if the model judges it well done.
     Exits with 0 if the task was answered, 1 if not, and 2 if it could not start.
     """
     if stdin not in (None, "-"):
         raise MidstreamError(f'{stdin!r} is one argument too many. Put the task in "quotes".')
     from midstream.apps.one_task import do_task
 
-    options = {"as_events": json, "quiet": quiet, "learn": learn, "attach_stdin": bool(stdin)}
+    options = {"as_events": json, "quiet": quiet, "attach_stdin": bool(stdin)}
     raise typer.Exit(do_task(task, settings, **options))

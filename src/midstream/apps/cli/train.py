@@ -1,4 +1,4 @@
-"""`midstream train`: teach a local model to call tools."""
+"""`midstream train`: teach a local model to call tools, or to find docs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,9 @@ import typer
 from typer import Argument, Option
 
 app = typer.Typer(
-    help="Teach a local model to call tools.", rich_markup_mode=None, no_args_is_help=True
+    help="Teach a local model to call tools or find docs.",
+    rich_markup_mode=None,
+    no_args_is_help=True,
 )
 
 Model = Annotated[str, Option("--model", "-m", metavar="local:NAME", help="The base model.")]
@@ -99,6 +101,27 @@ def toolformer(
         sampling=given(threshold=threshold, positions=positions, samples=samples),
         tuning=given(epochs=epochs, rank=rank, learning_rate=learning_rate),
     )
+
+
+@app.command()
+def retriever(
+    docs: Annotated[list[str], Option(metavar="PACKAGE|DIR", help="The docs to search.")],
+    data: Annotated[
+        Path, Option(metavar="FILE", help="JSON Lines of a query and the names of its docs.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="Where it goes. Use it as --embeddings DIR.")],
+    embeddings: Annotated[
+        str | None, Option(metavar="MODEL", help="The base model. Default: all-MiniLM-L6-v2.")
+    ] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Passes over the data. Default: 5.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Tune an embedding model to find the docs that your tasks need (DocPrompting)."""
+    from midstream.apps.train import teach_retriever
+
+    teach_retriever(docs, data, out, embeddings, epochs, seed)
 
 
 @app.command()

@@ -16,7 +16,7 @@ from midstream.apps.terminal.code import highlight
 from midstream.apps.terminal.session import Question
 from midstream.events import ApprovalRequested
 from midstream.kernel.sandbox.grants import REQUEST_ACCESS
-from midstream.runtime.builtins import EDIT_FILE, RUN_CODE
+from midstream.runtime.builtins import EDIT_FILE, KEEP_FUNCTION, RUN_CODE
 
 _MOST_STYLED_CHARS = 10_000
 
@@ -50,6 +50,8 @@ def _details(request: ApprovalRequested) -> Text:
     if request.tool == RUN_CODE.name:
         code = arguments["code"].rstrip("\n")
         return highlight(code, arguments["language"] if len(code) <= _MOST_STYLED_CHARS else "text")
+    if request.tool == KEEP_FUNCTION and arguments.keys() == {"name", "code"}:
+        return highlight(str(arguments["code"]).rstrip("\n"), "python")
     if request.tool == EDIT_FILE.name and arguments.keys() == {"path", "search", "replace"}:
         return _difference(arguments["search"], arguments["replace"])
     rows = [

@@ -51,6 +51,9 @@ class Element:
         await (await self._pointed_at()).wait_for_element_state("stable", timeout=_ACT_MS)
 
     async def click(self) -> None:
+        # Its menu is drawn outside the page, so the click would seem to work and choose nothing.
+        if await self.handle.evaluate("e => e.localName === 'select'"):
+            raise MidstreamError(f'[{self.id}] is a list. Choose with select({self.id}, "option").')
         target = await self._pointed_at()
         await target.click(position=self.position, timeout=_ACT_MS, no_wait_after=True)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from midstream.kernel.protocol import Kernel, Source
 from midstream.runtime.aids.state import Aids
+from midstream.tools.executor import CallRecord
 
 REPEATED = (
     "You are sending your last block again, so it was stopped. Its variables still exist. "
@@ -12,6 +13,7 @@ REPEATED = (
 )
 _ASSIGNED = re.compile(r"^ *(\w+(?: *, *\w+)*) *[-+*/]?=(?!=)", re.MULTILINE)
 _MOST_VALUES = 8
+_MOST_RESULTS, _RESULT_CHARS = 4, 120
 _SAME_BEFORE_CUT = 4
 
 
@@ -30,6 +32,14 @@ async def assigned_values(aids: Aids, kernel: Kernel, statements: Sequence[str])
     return "\n".join(
         [f"{name} = {found[name][:80]}" for name in names if name in found][-_MOST_VALUES:]
     )
+
+
+def returned_values(aids: Aids, calls: Sequence[CallRecord]) -> str:
+    """A small model that sees no result takes the call to have failed, and makes it again."""
+    results = [(x.tool.name, x.result.text) for x in calls if x.result and x.state == "made"]
+    short = [f"{name} returned {text}" for name, text in results if len(text) <= _RESULT_CHARS]
+    said = [each for each in short if not each.endswith(" null")][-_MOST_RESULTS:]
+    return "\n".join(said) if aids.small and "values" in aids.on else ""
 
 
 def is_repeating(aids: Aids, ran: Sequence[Source], upcoming: Source) -> bool:

@@ -1,4 +1,4 @@
-"""Looks at the data files that a task names, before the first request."""
+"""Looks at the data and source files that a task names, before the first request."""
 
 import os
 import re
@@ -8,25 +8,26 @@ from midstream.kernel.protocol import Kernel
 from midstream.runtime.aids.state import Aids
 from midstream.text import clip
 
-_DATA_FILE = re.compile(r"\.(csv|tsv|xls[xm]|jsonl?)(?!\w)", re.IGNORECASE)
+DATA_FILE = re.compile(r"\.(csv|tsv|xls[xm]|jsonl?)(?!\w)", re.IGNORECASE)
+SOURCE_FILE = re.compile(r"\.(py|[jt]sx?|sh|sql|go|rs|rb|java|cpp|[ch])(?!\w)", re.IGNORECASE)
 _MOST_FILES, _MOST_CHARS, _LONGEST_PATH = 4, 2_000, 200
 
 
-def named_files(task: str, workspace: Path) -> list[str]:
+def named_files(task: str, workspace: Path, suffixes: re.Pattern[str]) -> list[str]:
     found = (
         next((path for path in paths if os.path.isfile(workspace / path)), None)
-        for paths in _possible_paths(task)
+        for paths in _possible_paths(task, suffixes)
     )
     return list(dict.fromkeys(filter(None, found)))[:_MOST_FILES]
 
 
-def _possible_paths(task: str) -> list[list[str]]:
-    """For each data file's suffix, the paths that may end there, longest first.
+def _possible_paths(task: str, suffixes: re.Pattern[str]) -> list[list[str]]:
+    """For each suffix in the task, the paths that may end there, longest first.
 
     A name may hold spaces, so only the workspace can tell where it starts.
     """
     found = []
-    for suffix in list(_DATA_FILE.finditer(task))[: 4 * _MOST_FILES]:
+    for suffix in list(suffixes.finditer(task))[: 4 * _MOST_FILES]:
         line = task[max(0, suffix.start() - _LONGEST_PATH) : suffix.end()].rpartition("\n")[2]
         starts = re.finditer(r"""(?:^|(?<=[\s"'`(\[@:,*“‘]))\S""", line)
         found.append([line[start.start() :] for start in starts])
@@ -35,7 +36,8 @@ def _possible_paths(task: str) -> list[list[str]]:
 
 async def preview(aids: Aids, kernel: Kernel) -> str:
     """What to add to the task. The sandbox reads the files, so its rules hold."""
-    found = await kernel.preview(aids.files, aids.task)
-    texts = (f"{path} {clip(found[path], _MOST_CHARS)}" for path in aids.files if path in found)
+    paths = [*aids.files, *aids.sources]
+    found = await kernel.preview(paths, aids.task)
+    texts = (f"{path} {clip(found[path], _MOST_CHARS)}" for path in paths if found.get(path))
     told = aids.told()
     return "".join(f"\n\n{text}" for text in texts if text not in told)

@@ -33,6 +33,8 @@ class Aids:
     answer_schema: dict[str, object] | None = None
     files: list[str] = field(default_factory=list)
     """The data files that the task names."""
+    sources: list[str] = field(default_factory=list)
+    """The source files that it names."""
     written: list[str] = field(default_factory=list)
     """Each statement that has been reached."""
     failed: set[str] = field(default_factory=set)
