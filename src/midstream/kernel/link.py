@@ -44,6 +44,14 @@ AT_START = (
     "exact",
     "tables",
     "background",
+    # The first read-only call needs these.
+    "lookahead",
+    "reading",
+    "forecast",
+    "forecastable",
+    "values",
+    "table_views",
+    "toolbox",
 )
 SAVE_BYTES = 96_000_000
 """The most that saved variables come to, in base64."""
@@ -77,6 +85,10 @@ def compiled() -> dict[str, str]:
     return {name: marshal.dumps(code).hex() for name, code in codes.items()}
 
 
+def _message(type: str, **fields: Any) -> bytes:
+    return b"send " + json.dumps({"type": type, **fields}).encode()
+
+
 def ending(code: int | None) -> str:
     if code is None or code >= 0:
         return f"The interpreter exited with code {code}."
@@ -102,6 +114,7 @@ class SupervisorLink:
         self._ids = count()
         self._killing: tuple[str, asyncio.TimerHandle] | None = None
         self._errors = b""
+        self._unsent: list[bytes] = []
         self._ready = asyncio.Event()
         self.adopts = False
         """Whether the supervisor can promote a standby."""
@@ -159,8 +172,11 @@ class SupervisorLink:
         self._write(verb.encode())
 
     def send(self, type: str, **fields: Any) -> None:
-        """Send the worker a message that needs no reply."""
-        self._write(b"send " + json.dumps({"type": type, **fields}).encode())
+        """Send the worker a message that needs no reply. It goes with any that follow at once."""
+        line = _message(type, **fields)
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent += line, b"\n"
 
     def request(self, type: str, **fields: Any) -> asyncio.Future[Frame]:
         reply: asyncio.Future[Frame] = asyncio.get_running_loop().create_future()
@@ -170,7 +186,7 @@ class SupervisorLink:
         else:
             request = next(self._ids)
             self._requests[request] = (type, reply)
-            self.send(type, request=request, **fields)
+            self._write(_message(type, request=request, **fields))
         return reply
 
     def kill(self, cause: str) -> None:
@@ -200,9 +216,15 @@ class SupervisorLink:
         return f"The kernel did not start in {confinement.python}: {why!r}. {fix}"
 
     def _write(self, line: bytes) -> None:
+        self._unsent += line, b"\n"
+        self._flush()
+
+    def _flush(self) -> None:
+        """Each write wakes two processes, so several messages share one."""
         assert self._process.stdin
-        if not (self.lost or self._process.stdin.is_closing()):
-            self._process.stdin.write(line + b"\n")
+        data, self._unsent = b"".join(self._unsent), []
+        if data and not (self.lost or self._process.stdin.is_closing()):
+            self._process.stdin.write(data)
 
     async def _read_errors(self) -> None:
         assert self._process.stderr
