@@ -100,6 +100,9 @@ def surface():
 def test_the_public_surface_is_as_pinned():
     pinned, now = set(PINNED.read_text().splitlines()), surface()
     still_work = now | {line.replace("=)", ")") for line in now}  # An argument may gain a default.
+    shared = [line.split()[-1] for line in now if line.startswith("$ midstream SHARED ")]
+    sharers = [line.removesuffix("SHARED") for line in now if line.endswith("SHARED")]
+    still_work |= {command + flag for command in sharers for flag in shared}
     assert pinned - still_work == set(), "Programs may rely on these. Put them back."
     assert now - pinned == set(), "These would be kept for good. Hide them, or pin them."
 

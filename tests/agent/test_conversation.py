@@ -304,14 +304,15 @@ def test_a_lone_task_asks_the_model_while_its_kernel_starts(tmp_path):
     assert Agent(ScriptedModel(reply), workspace=tmp_path, sandbox=sandbox).run("Go.").answer == 42
 
 
-@pytest.mark.parametrize("reply", ["No code is needed.", python("pay()"), call("pay")])
-def test_a_kernel_that_cannot_start_fails_a_lone_task_before_any_effect(tmp_path, reply):
+def test_a_kernel_that_cannot_start_fails_only_a_task_that_needs_it(tmp_path):
     paid, events = [], []
     pay = Tool(lambda: paid.append(1), name="pay", description="", parameters={"type": "object"})
-    agent = Agent(ScriptedModel(reply, "Done."), tools=[pay], workspace=tmp_path, sandbox=NO_IMAGE)
+    model = ScriptedModel(python("pay()"), call("pay"), "Done.")
+    agent = Agent(model, tools=[pay], workspace=tmp_path, sandbox=NO_IMAGE)
     with pytest.raises(MidstreamError, match=r"did not start.*no such image.*the launcher"):
         agent.run("Go.", on_event=events.append)
     assert not paid and isinstance(events[-1], e.TaskEnded)
+    assert (agent.run("Go.").answer, paid) == ("Done.", [1])
 
 
 def test_a_kernel_that_cannot_start_is_not_taken_for_unreadable_docs(tmp_path):
@@ -320,11 +321,10 @@ def test_a_kernel_that_cannot_start_is_not_taken_for_unreadable_docs(tmp_path):
         agent.run("Go.")
 
 
-@pytest.mark.parametrize("reply", ["No code is needed.", python("x = 1")])
-async def test_cancelling_a_lone_task_does_not_wait_for_its_kernel_to_start(tmp_path, reply):
+async def test_cancelling_a_lone_task_does_not_wait_for_its_kernel_to_start(tmp_path):
     events = []
     silent = Sandbox(launcher="sh -c 'touch launched; cat >/dev/null' sh")
-    agent = Agent(ScriptedModel(reply), workspace=tmp_path, sandbox=silent)
+    agent = Agent(ScriptedModel(python("x = 1")), workspace=tmp_path, sandbox=silent)
     task = asyncio.create_task(agent.arun("Go.", on_event=events.append))
     while not ((tmp_path / "launched").exists() and e.ReplyEnded in map(type, events)):
         await asyncio.sleep(0.01)

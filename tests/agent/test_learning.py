@@ -126,7 +126,8 @@ async def test_copied_values_become_paths_and_effects_need_a_yes(shop):
     await shop.cancel_twice()
     task, use = "Please cancel cy's last order.", [code("final_answer(cancel_last_order('cy'))")]
     assert await shop.do(task) == task and shop.files == ["_cancel_last_order.py"]
-    assert await shop.do(task, approve=LATER) == task
+    for approve in LATER, lambda _: LATER:
+        assert await shop.do(task, approve=approve) == task and not shop.result.pending
     await shop.do("Is it raining?", approve=lambda _: pytest.fail("It does not suit this task."))
     await shop.do("Which is cy's last order?", approve=lambda _: pytest.fail("It only asks."))
     await shop.do(task, use, approve=lambda _: True)
@@ -291,3 +292,22 @@ async def test_a_task_must_have_just_the_values_that_a_function_takes(shop):
     assert 'tax(order_id="R93a", rate=12))' in await shop.do("At 12%, tax R93a.")
     for task in "Tax R93a.", "Tax R93a and R93b at 2%.", "Tax R93a at 2% for 3 years.":
         assert await shop.do(task) == task
+
+
+async def test_a_function_can_build_on_another(shop):
+    await shop.total_twice()
+    for name in "ann", "bob":
+        block = f"total = spent_total('{name}')\nfirst = get_order('R71a')['total']"
+        await shop.do(f"Score {name}.", [code(f"{block}\nfinal_answer(total - first)")])
+    await shop.do("Score cy.", [code("final_answer(score('cy'))")])
+    assert shop.result.answer == 194 - 75
+
+
+async def test_a_mark_counts_after_a_persons_own_code(shop):
+    await shop.do("What has ann spent in total?", one_block("ann"))
+    async with shop.agent(*one_block("bob")).conversation() as chat:
+        for events in chat.send("What has bob spent in total?"), chat.execute("1"):
+            _ = [event async for event in events]
+        await chat.mark(False)
+    await shop.do("Hello.")
+    assert shop.files == []

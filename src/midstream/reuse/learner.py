@@ -8,7 +8,7 @@ from typing import Any
 
 from midstream.reuse.drafts import Draft, parts, whole_task, wording
 from midstream.reuse.library import FAILURES_IN_A_ROW, IDLE_TASKS, MOST_RUNS, Ledger, Library
-from midstream.reuse.lifting import Program, lift
+from midstream.reuse.lifting import Program, lift, names_in
 from midstream.reuse.proof import Prover
 from midstream.reuse.runs import PastRun, RunRef, read_run
 from midstream.store.log import Log
@@ -79,11 +79,12 @@ class Learner:
         """Returns whether one function did the whole task, and what to say of those retired."""
         ledger.tasks += 1
         run, did_it, retired = new.run, False, []
+        used = {name for each in new.program.statements for name in names_in(each)}
         for name, record in list(ledger.records.items()):
             uses = [x.status for x in run.statements if re.search(rf"\b{name}\(", x.source)]
             if "done" in uses and run.went_well:
                 record.uses, record.failures, record.last_use = record.uses + 1, 0, ledger.tasks
-                is_alone = {*new.tools} <= {*record.tools}
+                is_alone = not (used - {name}) & self.tools.keys()
                 did_it |= is_alone and not record.is_part
                 if is_alone or record.is_part:
                     record.suits(new.wording)

@@ -60,14 +60,18 @@ class PastRun:
 
 def read_run(log: Log, ref: RunRef) -> PastRun:
     """Empty if its conversation has been deleted."""
-    reader = _Reader()
+    reader, is_over = _Reader(), False
     with suppress(MidstreamError):
         for _, event in log.events(ref.conversation, ref.start - 1):
-            if isinstance(event, e.TaskStarted) and not event.roles and reader.run.task:
+            if event.roles:
+                continue
+            # A person may run code of their own before they mark the task.
+            if is_over and isinstance(event, e.TaskStarted) and event.model:
                 break
-            if not event.roles:
+            if not is_over or isinstance(event, e.TaskMarked | e.Rewound):
                 reader.judge(event)
                 reader.follow(event)
+            is_over |= isinstance(event, e.TaskEnded)
     return reader.run
 
 

@@ -163,6 +163,7 @@ class AgentRun:
     async def run_task(self, task: Task, postscript: str = "") -> None:
         """Have the model do a task. `postscript` follows it in the message, for the model only."""
         loop = await self.start(task)
+        self._to_learn_from = RunRef(self.shared.id, task.sequence)
         while loop.news:
             self.history.tell(loop.news.pop(0))
         postscript = await self._give_data(task) + await self._preview(loop) + postscript
@@ -263,12 +264,13 @@ class AgentRun:
     async def _learn(self, task: Task) -> None:
         if not self._learning:
             return
-        self._to_learn_from = RunRef(self.shared.id, task.sequence)
+        if await self._learning.load():  # A past run may have called one of them.
+            await self.prepare()
         asker = self._make_executor() if callable(self.shared.approve) else None
         with suppress(Cancelled), task.token.interruptible():
-            parts = self.catalog.tools, self._bindings, asker
-            if await self._learning.before_task(task.text, *parts):
-                await self.prepare()
+            await self._learning.before_task(task.text, self.catalog.tools, self._bindings, asker)
+        if await self._learning.load():
+            await self.prepare()
 
     async def _announce(self, task: Task, event: TaskStarted) -> None:
         journal = self.shared.bus.journal

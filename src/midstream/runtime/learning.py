@@ -1,11 +1,11 @@
 """Attaches learning to an agent: notes each finished task, and offers functions to the next."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from midstream.errors import MidstreamError
-from midstream.events import Event, Notice
+from midstream.events import ApprovalAnswered, Event, Notice
 from midstream.ids import new_id
 from midstream.kernel.protocol import Binding
 from midstream.reuse.choosing import suited, usage
@@ -37,6 +37,7 @@ class Learning:
     ) -> None:
         self._library = Library(_folder(agent, spec), spec.workspace)
         self._store, self._spec, self._emit = agent.store, spec, emit
+        self._warned = ""
         self.functions: list[Function] = []
         """Those that code may call."""
         self._offered: dict[str, str] = {}
@@ -46,22 +47,25 @@ class Learning:
         def add(ledger: Ledger) -> None:
             ledger.unread = [*ledger.unread, ref][-MOST_RUNS:]
 
-        try:
+        with self._failing_softly():
             await self._library.change(add)
-        except MidstreamError as error:
-            self._warn(error)
+
+    async def load(self) -> bool:
+        """Read the folder. Returns whether `functions` has changed."""
+        before = [each.file for each in self.functions]
+        with self._failing_softly():
+            known = await self._library.change(self._library.functions)
+            self.functions = [function for function, is_accepted in known.values() if is_accepted]
+        return before != [each.file for each in self.functions]
 
     async def before_task(
         self, task: str, tools: ToolSet, bindings: Sequence[Binding], asker: ToolExecutor | None
-    ) -> bool:
-        """Learn, and choose what to offer. Returns whether `functions` has changed."""
-        before, self._offered = [each.file for each in self.functions], {}
-        try:
+    ) -> None:
+        """Learn from the tasks that have ended, and choose what to offer this one."""
+        self._offered = {}
+        with self._failing_softly():
             await self._catch_up(tools, bindings)
             await self._choose(task, asker)
-        except MidstreamError as error:
-            self._warn(error)
-        return before != [each.file for each in self.functions]
 
     def offer(self, tools: ToolSet, told: str) -> str:
         """What to add to the task. It leaves out what the model has been `told` already."""
@@ -95,25 +99,30 @@ class Learning:
         at_hand = (name for name in known if asker or name in accepted)
         chosen = suited(task, {name: records[name] for name in at_hand})
         self._offered = {name: usage(task, known[name][0], records[name]) for name in chosen}
-        for name in (each for each in self._offered if each not in accepted):
-            if asker and await self._is_wanted(known[name][0], asker):
-                accepted.add(name)
-        self.functions = [function for name, (function, _) in known.items() if name in accepted]
+        for name in (each for each in chosen if each not in accepted):
+            assert asker
+            await self._ask_about(known[name][0], asker)
 
-    async def _is_wanted(self, function: Function, asker: ToolExecutor) -> bool:
+    async def _ask_about(self, function: Function, asker: ToolExecutor) -> None:
         library, shown = self._library, {"name": function.name, "code": function.file.text}
-        with suppress(Deferred):
-            try:
-                await asker.require_approval(new_id(), KEEP_FUNCTION, shown)
-            except Denied:
-                await library.change(lambda x: library.retire(x, function.name, for_good=True))
-                return False
+        try:
+            await asker.require_approval(id := new_id(), KEEP_FUNCTION, shown)
+        except Deferred:  # The task need not wait for this.
+            self._emit(ApprovalAnswered(id, False, cancelled=True))
+        except Denied:
+            await library.change(lambda x: library.retire(x, function.name, for_good=True))
+        else:
             await library.change(lambda _: library.accept(function))
-            return True
-        return False
 
-    def _warn(self, error: MidstreamError) -> None:
-        self._emit(Notice(f"Learning is left out of this task. {error}", "warning"))
+    @contextmanager
+    def _failing_softly(self) -> Iterator[None]:
+        """The task goes on without learning, and the person is told once."""
+        try:
+            yield
+        except MidstreamError as error:
+            if str(error) != self._warned:
+                self._warned = str(error)
+                self._emit(Notice(f"Learning is left out. {error}", "warning"))
 
 
 def _folder(agent: AgentSettings, spec: KernelSpec) -> Path:
