@@ -10,6 +10,7 @@ from midstream.environment import Choice, Environment, Observation
 from midstream.events import StatementEnded
 
 pytest.importorskip("pandas")
+pytestmark = pytest.mark.slow
 LOAD = '```python\nimport pandas as pd\ndf = pd.read_csv("t.csv")\n'
 
 

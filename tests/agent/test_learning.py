@@ -12,6 +12,7 @@ from midstream.events import ApprovalRequested, Notice
 from midstream.models import ScriptedModel
 from midstream.reuse import learner
 
+pytestmark = pytest.mark.slow
 USERS = {"ann": 71, "bob": 82, "cy": 93, "di": 104}
 
 
