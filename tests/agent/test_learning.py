@@ -312,3 +312,16 @@ async def test_a_mark_counts_after_a_persons_own_code(shop):
         await chat.mark(False)
     await shop.do("Hello.")
     assert shop.files == []
+
+
+async def test_a_folder_of_format_1_opens(shop):
+    record = {"file_digest": "a", "body_digest": "b", "tools": [], "patterns": {"n": ["number"]}}
+    record |= {"is_part": False, "has_effects": False, "wordings": ["Double `n`."]}
+    record |= {"last_use": 1, "uses": 0, "failures": 0}
+    ledger = {"format": 1, "tasks": 1, "unread": [["gone", 1]], "runs": [[["gone", 9], ["cancel"]]]}
+    ledger |= {"records": {"double": record}, "unwanted": ["c"]}
+    shop.learned.mkdir()
+    (shop.learned / ".learned.json").write_text(json.dumps(ledger))
+    (shop.learned / "double.py").write_text("def double(n: int):\n    return 2 * n\n")
+    assert "double(n=4)" in await shop.do("Double 4.", [code("final_answer(double(4))")])
+    assert shop.result.answer == 8
