@@ -41,16 +41,14 @@ def suited(task: str, records: Mapping[str, Record]) -> list[str]:
 
 def usage(task: str, function: Function, record: Record) -> str:
     """A call, since a small model passes over a signature. It has the values that are plain."""
-    arguments = []
+    arguments, values = [], _new_values(task, record)
     for name, schema in function.parameters.get("properties", {}).items():
-        found = [x for x in _new_values(task, record) if [kind_of(x)] == record.patterns.get(name)]
+        found = [x for x in values if [kind_of(x)] == record.patterns.get(name)]
         is_text = isinstance(schema, dict) and schema.get("type") == "string"
         literal = "..." if len(found) != 1 else json.dumps(found[0]) if is_text else found[0]
         arguments.append(f"{name}={literal}")
-    use, about = (
-        "print" if record.is_part else "final_answer",
-        " ".join(function.description.split()),
-    )
+    use = "print" if record.is_part else "final_answer"
+    about = " ".join(function.description.split())
     return f"For: {about}\n```python\n{use}({function.name}({', '.join(arguments)}))\n```"
 
 

@@ -162,7 +162,7 @@ class BlockRun:
             self._what_ran(),
             values,
             feedback.on_calls(self.host.calls),
-            "" if self.host.shown or self.host.stop else self._returned,
+            returned_values(self._context.aids, self.host.calls) if self._is_silent else "",
         )
         text = join(text, self._call_out_repeat(text))
         return Feedback(text, self._call_id, tuple(self.host.images), bool(self._trouble))
@@ -172,12 +172,12 @@ class BlockRun:
         return [each.text for each in self._ran]
 
     @property
-    def _returned(self) -> str:
-        return returned_values(self._context.aids, self.host.calls)
+    def _is_silent(self) -> bool:
+        return not (self.host.shown or self.host.stop)
 
     async def _values(self) -> str:
-        kernel, is_silent = self._context.kernel, not (self.host.shown or self.host.stop)
-        if not (kernel and is_silent and self._finished and self._language == "python"):
+        kernel = self._context.kernel
+        if not (kernel and self._is_silent and self._finished and self._language == "python"):
             return ""
         return await assigned_values(self._context.aids, kernel, self._texts)
 

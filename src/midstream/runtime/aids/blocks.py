@@ -36,10 +36,12 @@ async def assigned_values(aids: Aids, kernel: Kernel, statements: Sequence[str])
 
 def returned_values(aids: Aids, calls: Sequence[CallRecord]) -> str:
     """A small model that sees no result takes the call to have failed, and makes it again."""
+    if not (aids.small and "values" in aids.on):
+        return ""
     results = [(x.tool.name, x.result.text) for x in calls if x.result and x.state == "made"]
     short = [f"{name} returned {text}" for name, text in results if len(text) <= _RESULT_CHARS]
     said = [each for each in short if not each.endswith(" null")][-_MOST_RESULTS:]
-    return "\n".join(said) if aids.small and "values" in aids.on else ""
+    return "\n".join(said)
 
 
 def is_repeating(aids: Aids, ran: Sequence[Source], upcoming: Source) -> bool:
