@@ -1,5 +1,7 @@
 """The aids that every model gets."""
 
+import re
+
 import pytest
 
 from midstream import Agent
@@ -219,3 +221,66 @@ async def test_a_small_model_sees_the_short_results_of_a_silent_block(run, size)
     block = code("a = echo('ok')\nb = echo('x' * 200)")
     _, told = await run(block, "Done.", task="Go.", tools=[echo], size=size)
     assert told[1].endswith('echo returned ["ok"]') == (size == "small")
+
+
+async def test_a_named_test_is_shown_with_the_modules_that_it_imports(run, tmp_path):
+    files = {
+        "tests/test_fee.py": "import os\nimport rates\nfrom shop.fee import fee\nimport third\n",
+        "tests/rates.py": "RATE = 2",
+        "src/shop/fee.py": "fee = 1",
+        "third.py": "over = 'the limit'",
+        "main.py": "import third",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    _, told = await run("Done.", task="tests/test_fee.py fails. See main.py")
+    assert told[0].endswith("tests/rates.py holds:\nRATE = 2\n\nsrc/shop/fee.py holds:\nfee = 1")
+    assert "the limit" not in told[0]
+
+
+async def test_all_the_advice_on_a_german_export_gives_its_total(run, tmp_path):
+    saved = "Umsatz;;\n\nTag;Ort;Betrag\n1.2.;Süd;1.000,50 €\n2.2.;Nord;2,25 €\n;Summe;1.002,75 €\n"
+    (tmp_path / "t.csv").write_text(saved, encoding="cp1252", newline="\r\n")
+    _, [told] = await run("Done.", task="Total the revenue in t.csv.")
+    options = re.search(r"Read it with (.*?)\. Its", told)[1].replace("its encoding (often", "")
+    rows, convert = (re.search(f"{x}: (.*)", told)[1] for x in ("leave it out", "Convert it first"))
+    total = f"pd.read_csv('t.csv', {options.replace(')', '')}){rows}['Betrag']{convert}.sum()"
+    result, _ = await run(code(f"import pandas as pd\nfinal_answer(float({total}))"), aids=False)
+    assert result.answer == 1002.75
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_total"),
+    [
+        ("a,1\nb,2\nGrand Total:,3", True),
+        ("a,1\nb,2\n,3", True),
+        ("a,1\n,2\n,3", False),
+        ("total,1\nb,2\ntotal,3", False),
+        ("a,1\nb,2\nTotal Recall,3", False),
+        ("a,1\nb,2\n,unknown", False),
+    ],
+)
+async def test_a_row_of_totals_is_pointed_out(run, tmp_path, rows, is_total):
+    (tmp_path / "t.csv").write_text(f"name,n\n{rows}\n")
+    assert ("looks like a total" in (await run("Done."))[1][0]) == is_total
+
+
+async def test_amounts_that_the_task_does_not_mean_are_not_remarked_on(run, tmp_path):
+    (tmp_path / "t.csv").write_text("kg,price\n1,$5\n2,$6\n")
+    assert "as text" not in (await run("Done.", task="Sum kg in t.csv."))[1][0]
+    assert "'price' is numbers" in (await run("Done.", task="Sum the costs in t.csv."))[1][0]
+
+
+async def test_a_sheet_is_described_as_the_same_table_in_a_file_is(run, tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for name in "A", "B", "Catch":
+        sheet = book.create_sheet(name)
+        for row in ["Landings"], [], ["port", "kg"], ["Oslo", 12.5], ["Bergen", 3], ["Total", 15.5]:
+            sheet.append(row)
+    sheet["F90"].number_format = "0.0"
+    book.save(tmp_path / "b.xlsx")
+    (tmp_path / "t.csv").write_text("Landings\n\nport,kg\nOslo,12.5\nBergen,3\nTotal,15.5\n")
+    _, [told] = await run("Done.", task="The catch by port, in b.xlsx and t.csv")
+    sheets, table = told.split("\n\nt.csv ")
+    assert "skiprows=2" in table and f"\n'Catch' {table}\n" in sheets and "'B' has" not in sheets

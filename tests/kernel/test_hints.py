@@ -43,12 +43,15 @@ HINTS = {
     "sorted([], cmp=1)": "Usage: sorted(iterable, /, *, key=None, reverse=False)",
     "t.sort('a')": "The nearest real names:\n  sort_index()\n  sort_values(by, *, ascending=True)",
     "tables.read_cvs": "The nearest real names:\n  read_csv(path, sep=',', engine=...)",
+    "from tables import readcsv": "The nearest real names:\n  read_csv(path, sep=',', engine=...)",
     "tables.Table.fromRows": "The nearest real names:\n  from_rows(rows)",
 }
 NO_HINT = [
     "print(1 + tables.read_csv('a'))",
     "len(3)",
     "t.zebra",
+    "import importlib\nimportlib.import_module('zebra')",
+    "from tables import zebra",
     "None.sort",
     "def mine(a): ...\nmine()",
     "class Mine:\n  def sorts(self): ...\nMine().sort",

@@ -363,7 +363,7 @@ class AgentRun:
         names_any = aids.files or aids.sources
         if kernel and names_any and "preview" in aids.on and not self._asks(RUN_CODE):
             with suppress(Cancelled), loop.task.token.interruptible():
-                return await preview(aids, kernel)
+                return await preview(aids, kernel, self.handle.workspace)
         return ""
 
     async def _brief(self, task: str) -> str:

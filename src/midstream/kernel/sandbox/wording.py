@@ -25,7 +25,7 @@ def describe(sandbox: Sandbox, can_ask: bool, backend: str) -> str:
         read += write
     else:
         files = f"It can write {', '.join(['the workspace', *write])} and $TMPDIR"
-    readable = ", ".join(["the system", "the user's programs", *read])
+    readable = ", ".join([*read, "the system and the user's programs"])
     return " ".join(
         [
             f"Your code runs in a sandbox. {files}, and also read {readable}.",

@@ -23,6 +23,7 @@ MISSING = re.compile(
     r"(?:module '(?P<module>[\w.]+)'|type object '(?P<type>[\w.]+)'|'(?P<instance>[\w.]+)' object)"
     r" has no attribute '(?P<name>\w+)'"
 )
+NOT_IMPORTED = re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'")
 CALLED = re.compile(r"(?:(\w+)\.)?(\w+)\(\)")
 name_of = vars(type)["__name__"].__get__
 
@@ -33,6 +34,9 @@ def hint(error: BaseException) -> str:
     try:
         if isinstance(error, AttributeError):
             return nearest(error, said)
+        if isinstance(error, ImportError):
+            missing = NOT_IMPORTED.match(said)
+            return names_like(missing["name"], sys.modules[missing["module"]]) if missing else ""
         return "" if "\nUsage: " in said else awaited_later(error, said) or usage(error, said)
     except Exception:  # The error itself must reach the model, whatever the code has patched.
         return ""
@@ -67,8 +71,10 @@ def nearest(error: AttributeError, said: str) -> str:
         owner = only_class(lambda kind: name_of(kind) == label.rpartition(".")[2])
     elif missing["instance"]:
         owner = type(owner)
-    if owner is None or not is_known(owner):
-        return ""
+    return names_like(wanted, owner) if owner is not None and is_known(owner) else ""
+
+
+def names_like(wanted: str, owner: Any) -> str:
     scopes = lineage(owner) if is_of(owner, type) else [vars(owner)]
     names = sorted({name for scope in scopes for name in scope if not name.startswith("_")})
     whole_word = [name for name in names if wanted.lower() in name.lower().split("_")]

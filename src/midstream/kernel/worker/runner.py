@@ -338,7 +338,7 @@ class Runner:
         from .tracebacks import describe
 
         told = describe(error, block.cell.filename)
-        if isinstance(error, (TypeError, AttributeError)):
+        if isinstance(error, (TypeError, AttributeError, ImportError)):
             from .hints import hint
 
             told = f"{told}\n{hint(error)}".rstrip()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from midstream.kernel.protocol import Kernel
@@ -10,7 +11,10 @@ from midstream.text import clip
 
 DATA_FILE = re.compile(r"\.(csv|tsv|xls[xm]|jsonl?)(?!\w)", re.IGNORECASE)
 SOURCE_FILE = re.compile(r"\.(py|[jt]sx?|sh|sql|go|rs|rb|java|cpp|[ch])(?!\w)", re.IGNORECASE)
-_MOST_FILES, _MOST_CHARS, _LONGEST_PATH = 4, 2_000, 200
+_TEST_FILE = re.compile(r"(test_\w+|\w+_test)\.py")
+_IMPORT = re.compile(r"^(?:from|import) \.?(\w+(?:\.\w+)*)", re.MULTILINE)
+_ROOTS = Path(), Path("src")
+_MOST_FILES, _MOST_IMPORTED, _MOST_CHARS, _LONGEST_PATH = 4, 2, 2_000, 200
 
 
 def named_files(task: str, workspace: Path, suffixes: re.Pattern[str]) -> list[str]:
@@ -34,10 +38,23 @@ def _possible_paths(task: str, suffixes: re.Pattern[str]) -> list[list[str]]:
     return found
 
 
-async def preview(aids: Aids, kernel: Kernel) -> str:
+async def preview(aids: Aids, kernel: Kernel, workspace: Path) -> str:
     """What to add to the task. The sandbox reads the files, so its rules hold."""
+    found = await kernel.preview([*aids.files, *aids.sources], aids.task)
+    # A task that names a failing test means a change in the code that it imports.
+    imported = (x for path in aids.sources for x in _imported(path, found.get(path, ""), workspace))
+    if more := [*dict.fromkeys(x for x in imported if x not in aids.sources)][:_MOST_IMPORTED]:
+        aids.sources += more
+        found |= await kernel.preview(more, aids.task)
     paths = [*aids.files, *aids.sources]
-    found = await kernel.preview(paths, aids.task)
     texts = (f"{path} {clip(found[path], _MOST_CHARS)}" for path in paths if found.get(path))
     told = aids.told()
     return "".join(f"\n\n{text}" for text in texts if text not in told)
+
+
+def _imported(path: str, text: str, workspace: Path) -> Iterator[str]:
+    """The workspace's modules that a Python test file imports."""
+    file = Path(path)
+    for module in _IMPORT.findall(text) if _TEST_FILE.fullmatch(file.name) else ():
+        places = (str(top / f"{module.replace('.', '/')}.py") for top in (file.parent, *_ROOTS))
+        yield from [each for each in places if os.path.isfile(workspace / each)][:1]

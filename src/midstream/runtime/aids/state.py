@@ -34,7 +34,7 @@ class Aids:
     files: list[str] = field(default_factory=list)
     """The data files that the task names."""
     sources: list[str] = field(default_factory=list)
-    """The source files that it names."""
+    """The source files that it names, and those that a named test imports."""
     written: list[str] = field(default_factory=list)
     """Each statement that has been reached."""
     failed: set[str] = field(default_factory=set)

@@ -1,0 +1,127 @@
+"""Describes a table's columns for a preview, and points out what would spoil a sum."""
+
+from __future__ import annotations
+
+import re
+
+from .shapes import listing
+
+MOST_COLUMNS = 24
+MOST_VALUES = 8
+MOST_UNNAMED = 3
+MISSING = {"", "na", "n/a", "nan", "null"}
+NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
+# In a file that is not UTF-8, a currency's sign is read as U+FFFD.
+AMOUNT = re.compile(
+    r"\s*-?([$€£¥₹\ufffd] ?|[A-Z]{3} )?-?(\d(?:[\d,. ]*\d)?)( ?[%€\ufffd]| [A-Za-z]{1,3})?\s*"
+)
+WITH_POINT = re.compile(r"(\d+|\d{1,3}([, ]\d{3})+)(\.\d+)?")
+WITH_COMMA = re.compile(r"(\d+|\d{1,3}([. ]\d{3})+)(,\d+)?")
+TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
+
+
+def of_columns(header: list[str], body: list[list[str]], task: str, is_whole: bool) -> str:
+    """A row shows the names and the types in the fewest tokens. Named columns get more."""
+    named = [
+        n for n, name in enumerate(header) if is_named(name, without_longer(name, header, task))
+    ]
+    shown = sorted(list(dict.fromkeys([*named, *range(len(header))]))[:MOST_COLUMNS])
+    samples, blank, notes, unnamed, names_numbers = [], [], [], [], False
+    last = of_last_row(body) if is_whole else ""
+    body = body[:-1] if last else body
+    for n in shown:
+        cells = [row[n] for row in body if n < len(row) and row[n].lower() not in MISSING]
+        texts = list(dict.fromkeys(cell for cell in cells if not NUMBER.fullmatch(cell)))
+        sample = quoted(texts[0]) if texts else brief(cells[0]) if cells else "None"
+        label, amounts = repr(header[n][:80]), of_amounts(texts)
+        samples.append(f"{label}: {sample}")
+        blank += [label] * (len(cells) < len(body) and n in named)
+        names_numbers |= n in named and bool(amounts or any(map(NUMBER.fullmatch, cells)))
+        if n in named and (note := amounts or of_spellings(texts)):
+            notes.append(f"{label} {note}")
+        elif amounts:
+            unnamed.append(f"{label} {amounts}")
+        elif texts and any(map(NUMBER.fullmatch, cells)) and n in named:
+            odd = listing([quoted(each) for each in texts[:3]], len(texts))
+            notes.append(f"{label} has numbers, and text: {odd}.")
+        elif 1 < len(texts) <= MOST_VALUES and (
+            n in named or any(is_named(x, task) for x in texts)
+        ):
+            notes.append(f"{label} is one of {', '.join(map(quoted, texts))}.")
+    # A task may say "revenue" of a column that is called "Amount".
+    notes += [] if names_numbers else unnamed[:MOST_UNNAMED]
+    notes += [f"Missing values in: {listing(blank[:MOST_VALUES], len(blank))}."] * bool(blank)
+    columns = f"Its columns, with a value:\n{{{listing(samples, len(header))}}}"
+    return "\n".join(filter(None, [columns, *notes, last]))
+
+
+def of_last_row(body: list[list[str]]) -> str:
+    """A total has a figure, and either says what it is, or is alone in having no first cell."""
+    *rest, last = body or [[]]
+    filled = [cell for cell in last if cell.strip()]
+    if len(rest) < 2 or not any(map(AMOUNT.fullmatch, filled)):
+        return ""
+    says_so = any(map(TOTAL.fullmatch, filled)) and not any(
+        TOTAL.fullmatch(cell) for row in rest for cell in row
+    )
+    if not (says_so or (not last[0].strip() and all(row[0].strip() for row in rest))):
+        return ""
+    cells = listing([quoted(each) for each in filled[:3]], len(filled))
+    return f"Its last row looks like a total: {cells}. If so, leave it out: .iloc[:-1]"
+
+
+def of_amounts(texts: list[str]) -> str:
+    """Summed as they are, they are joined end to end, and nothing fails."""
+    matches = [AMOUNT.fullmatch(each) for each in texts]
+    if not texts or not all(matches):
+        return ""
+    units = sorted({(x[1] or x[3] or "").strip().lower() for x in matches if x} - {""})
+    numbers = [x[2] for x in matches if x]
+    has_point = all(map(WITH_POINT.fullmatch, numbers))
+    has_comma = all(map(WITH_COMMA.fullmatch, numbers))
+    said = "is numbers written as text"
+    if len(units) > 1:
+        return f"{said}, in several units: {listing(units[:MOST_VALUES], len(units))}."
+    if has_point and not (has_comma and any("." in each for each in numbers)):
+        return f"{said}. Convert it first: .str.replace(r'[^\\d.-]', '', regex=True).astype(float)"
+    if has_comma and not has_point:
+        how = ".str.replace(r'[^\\d,-]', '', regex=True).str.replace(',', '.').astype(float)"
+        return f"{said}. Convert it first: {how}"
+    return f"{said}. Check which mark is the decimal point." if units else ""
+
+
+def of_spellings(texts: list[str]) -> str:
+    """Grouped as they are, they give several rows for one value."""
+    spellings: dict[str, list[str]] = {}
+    for text in texts:
+        spellings.setdefault(text.strip().casefold(), []).append(text)
+    repeated = [each for each in spellings.values() if len(each) > 1]
+    if not repeated:
+        return ""
+    listed = ", ".join(map(quoted, max(repeated, key=len)[:3]))
+    return f"spells a value in several ways: {listed}. Unify it first: .str.strip().str.lower()"
+
+
+def is_named(name: str, task: str) -> bool:
+    words = r"[\W_]*".join(re.findall(r"[^\W_]+", name[:80]))
+    flags = (
+        re.IGNORECASE if not name.isupper() or len(name) > 3 else 0
+    )  # A column `IS` is not "is".
+    return bool(words and re.search(rf"(?<![^\W_]){words}s?(?![^\W_])", task, flags))
+
+
+def without_longer(name: str, header: list[str], task: str) -> str:
+    """A task that names `price_max` has not named `price`."""
+    for other in header[:200]:
+        task = task.replace(other, "") if name in other and name != other else task
+    return task
+
+
+def brief(number: str) -> str:
+    return (
+        repr(float(f"{float(number):.6g}")) if len(number) > 8 and "." in number else number.strip()
+    )
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 28 else text[:25] + "...")
