@@ -1,19 +1,19 @@
 """InfiAgent-DABench on one model: Midstream, with and without its aids, beside two peers.
 
-    python -m benchmarks.dabench DATA --arm midstream --count 80
+    python -m benchmarks.dabench DATA --arm midstream
 
 DATA holds questions.jsonl, labels.jsonl and tables/. A run goes on from the rows that it finds.
 """
 
 import argparse
 import json
-import statistics
 import time
 from pathlib import Path
 
 from benchmarks.dabench import peers
 from benchmarks.dabench.cache import ReplyCache
 from benchmarks.dabench.questions import questions, score
+from benchmarks.dabench.report import report
 from midstream import Agent, Limits
 from midstream.evals.workspace import folder_with
 from midstream.events import StatementEnded, StepEnded
@@ -23,10 +23,14 @@ from midstream.runtime.aids.state import AIDS
 
 STEPS, REPLY_TOKENS = 5, 600
 ARMS = {"midstream": AIDS, "no-aids": (), **{f"no-{x}": set(AIDS) - {x} for x in AIDS}}
+REACTIVE = {f"no-{x}" for x in AIDS} - {"no-preview", "no-shape"}
+"""These aids act only after a fault, so they skip a question that was answered in one decode."""
+COUNTS = {"midstream": 80, **dict.fromkeys(peers.DRIVERS, 30)}
+ABLATED = 10
 
 
 def ours(model, aids, task, cache, show):
-    events, hits = [], cache.hits
+    events, hits, asked = [], cache.hits, cache.asked
     with folder_with(task.files) as workspace:
         limits = Limits(steps=STEPS, reply_tokens=REPLY_TOKENS)
         agent = Agent(model, workspace=workspace, limits=limits, aids=aids)
@@ -40,14 +44,18 @@ def ours(model, aids, task, cache, show):
         "answer": result.answer if result.status == "answered" else None,
         "ran_code": ran > 1,
         "steps": sum(isinstance(each, StepEnded) for each in events),
+        "decodes": cache.asked - asked,
         "tokens": result.usage.output_tokens,
         "seconds": round(seconds, 1) if cache.hits == hits else None,
     }
 
 
-def run(options, done):
-    todo = questions(options.data, options.split)[: options.count]
-    todo = [(task, level) for task, level in todo if task.id not in done]
+def run(options, rows):
+    done = {row["id"] for row in rows if row["arm"] == options.arm}
+    if options.arm in REACTIVE:
+        done |= {row["id"] for row in rows if row["arm"] == "midstream" and row.get("decodes") == 1}
+    count = options.count or COUNTS.get(options.arm, ABLATED)
+    todo = [x for x in questions(options.data, options.split)[:count] if x[0].id not in done]
     if options.arm in peers.DRIVERS:
         yield from peers.run(options, todo, STEPS, REPLY_TOKENS)
         return
@@ -57,41 +65,26 @@ def run(options, done):
         yield task, level, ours(model, ARMS[options.arm], task, cache, options.show)
 
 
-def report(rows):
-    print("| Split | Arm | Questions | Right | By value | Made up | Steps | Seconds | Paired |")
-    print("|---" * 9 + "|")
-    base = {row["id"]: row for row in rows if row["arm"] == "midstream"}
-    for key in dict.fromkeys((row["split"], row["arm"]) for row in rows):
-        own = [row for row in rows if (row["split"], row["arm"]) == key]
-        counts = [sum(row[name] for row in own) for name in ("right", "by_value", "made_up")]
-        timed = [row["seconds"] for row in own if row["seconds"]]
-        paired = [base[row["id"]] for row in own if row["id"] in base]
-        cells = *key, len(own), *counts, f"{statistics.mean(row['steps'] for row in own):.1f}"
-        versus = f"{sum(x['right'] for x in paired)}, {sum(x['by_value'] for x in paired)}"
-        print("", *cells, f"{statistics.mean(timed):.0f}" if timed else "", versus, "", sep=" | ")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--arm", choices=[*ARMS, *peers.DRIVERS], default="midstream")
     parser.add_argument("--split", choices=["tune", "test"], default="test")
-    parser.add_argument("--count", type=int, default=80)
+    parser.add_argument("--count", type=int, help="Questions. By default, as published.")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--rows", type=Path, default=Path("benchmarks/rows/dabench.jsonl"))
     parser.add_argument("--folder", type=Path, default=Path(".venv/dabench"))
-    parser.add_argument("--at-once", type=int, default=4, help="Questions, for a peer.")
+    parser.add_argument("--server", default="llama-server", help="ik_llama.cpp's, for a peer.")
     parser.add_argument("--timed", action="store_true", help="Read no cached reply.")
     parser.add_argument("--show", action="store_true", help="Print each conversation.")
     options = parser.parse_args()
     options.rows.touch()
     rows = [json.loads(line) for line in options.rows.read_text().splitlines()]
-    done = {row["id"] for row in rows if row["arm"] == options.arm}
-    for task, level, found in run(options, done):
+    for task, level, found in run(options, rows):
         answer, ran_code = found.pop("answer"), found.pop("ran_code")
         row = {"id": task.id, "split": options.split, "level": level, "arm": options.arm}
         row |= score(answer, task.answer) | found
-        row["made_up"] = not ran_code and bool(answer)
+        row["made_up"] = not ran_code and bool(str(answer or "").strip())
         rows.append(row)
         print(row, flush=True)
         with options.rows.open("a") as file:

@@ -11,7 +11,7 @@ _KEYS = "prompt", "grammar", "seed", "temperature"
 
 class ReplyCache:
     def __init__(self, folder, reads=True):
-        self.hits = 0
+        self.asked = self.hits = 0
         self._folder, self._reads = folder, reads
         folder.mkdir(parents=True, exist_ok=True)
         live = LlamaServer.complete
@@ -21,6 +21,7 @@ class ReplyCache:
         """A reply that was cut is kept as far as it was read, and goes on live from there."""
         path = self._folder / sha256(repr([body[key] for key in _KEYS]).encode()).hexdigest()
         events = json.loads(path.read_text()) if self._reads and path.exists() else []
+        self.asked += 1
         self.hits += bool(events)
         for event in events:
             yield event

@@ -1,4 +1,4 @@
-"""Runs the peers on the same GGUF file, served by the same llama.cpp, with the same limits.
+"""Runs the peers on the same GGUF file, with the same limits.
 
 They run the model's code with no sandbox.
 """
@@ -7,15 +7,12 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.dabench.server import served
 from benchmarks.peers.sides import REQUIREMENTS
 from midstream.evals.workspace import folder_with
-from midstream.models.local.llama_weights import find_weights
-from midstream.models.local.settings import Settings
 
 DRIVERS = ("smolagents", "pydantic-ai-ipython")
 PACKAGES = ("pandas", "scipy", "scikit-learn", "statsmodels", "matplotlib", "seaborn")
@@ -23,25 +20,23 @@ HERE = Path(__file__).parent
 
 
 def run(options, todo, steps, reply_tokens):
-    """With several questions at once, each is charged an equal share of the time."""
-    python, server = _environment(options.folder / "peers"), _serve(options)
-    env = os.environ | {"OPENAI_BASE_URL": f"{server.listening_address}/v1", "OPENAI_API_KEY": "-"}
+    python = _environment(options.folder / "peers")
 
-    def ask(question):
-        task, level = question
-        command = [python, HERE / "driver.py", options.arm, task.task, steps, reply_tokens]
-        with folder_with(task.files) as workspace:
-            began = time.monotonic()
-            done = subprocess.run(
-                list(map(str, command)), cwd=workspace, env=env, capture_output=True, text=True
-            )
+    def drive(text, files):
+        command = [python, HERE / "driver.py", options.arm, text, str(steps), str(reply_tokens)]
+        with folder_with(files) as workspace:
+            done = subprocess.run(command, cwd=workspace, env=env, capture_output=True, text=True)
         if options.show or done.returncode:
-            print(done.stdout, done.stderr, task.answer, sep="\n")
-        seconds = round((time.monotonic() - began) / options.at_once, 1)
-        return task, level, json.loads(done.stdout.splitlines()[-1]) | {"seconds": seconds}
+            print(done.stdout, done.stderr, sep="\n", flush=True)
+        return json.loads(done.stdout.splitlines()[-1])
 
-    with ThreadPoolExecutor(options.at_once) as pool:
-        yield from pool.map(ask, todo)
+    with served(options.server, options.model, options.folder / "server.log") as url:
+        env = os.environ | {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "-"}
+        drive("What is 2 + 3?", {})  # Midstream's system prompt is cached too.
+        for task, level in todo:
+            began = time.monotonic()
+            found = drive(task.task, task.files)
+            yield task, level, found | {"seconds": round(time.monotonic() - began, 1)}
 
 
 def _environment(home):
@@ -50,16 +45,3 @@ def _environment(home):
         wanted = [*PACKAGES, *(each for name in DRIVERS for each in REQUIREMENTS[name])]
         subprocess.run([home / "bin/pip", "install", "-q", *wanted], check=True)
     return home.absolute() / "bin/python"
-
-
-def _serve(options):
-    import xllamacpp
-
-    source, params = options.model.removeprefix("local:"), xllamacpp.CommonParams()
-    params.model.path = str(find_weights(source, Settings(), print, threading.Event()))
-    params.n_parallel, params.n_ctx = options.at_once, 16_384 * options.at_once
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = os.cpu_count()
-    params.sampling.temp, params.verbosity = 0, 1
-    # SmolLM3's own template does not replay tool calls, so a peer's would leak into the text.
-    params.chat_template = (HERE / "template.jinja").read_text()
-    return xllamacpp.Server(params)
