@@ -95,7 +95,7 @@ def of_workbook(path: str, task: str) -> str:
 
 
 def of_sheets(path: str, task: str) -> list[str]:
-    """The sheets that the task names come first."""
+    """The sheets that the task names come first. It needs the user's openpyxl."""
     from openpyxl import load_workbook
 
     described = []
