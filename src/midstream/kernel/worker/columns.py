@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import takewhile
 
 from .shapes import listing
 
@@ -36,12 +37,13 @@ def of_columns(header: list[str], body: list[list[str]], task: str, is_whole: bo
         label, amounts = repr(header[n][:80]), of_amounts(texts)
         samples.append(f"{label}: {sample}")
         blank += [label] * (len(cells) < len(body) and n in named)
-        names_numbers |= n in named and bool(amounts or any(map(NUMBER.fullmatch, cells)))
+        has_numbers = n in named and any(map(NUMBER.fullmatch, cells))
+        names_numbers |= has_numbers or (n in named and bool(amounts))
         if n in named and (note := amounts or of_spellings(texts)):
             notes.append(f"{label} {note}")
         elif amounts:
             unnamed.append(f"{label} {amounts}")
-        elif texts and any(map(NUMBER.fullmatch, cells)) and n in named:
+        elif texts and has_numbers:
             odd = listing([quoted(each) for each in texts[:3]], len(texts))
             notes.append(f"{label} has numbers, and text: {odd}.")
         elif 1 < len(texts) <= MOST_VALUES and (
@@ -72,8 +74,8 @@ def of_last_row(body: list[list[str]]) -> str:
 
 def of_amounts(texts: list[str]) -> str:
     """Summed as they are, they are joined end to end, and nothing fails."""
-    matches = [AMOUNT.fullmatch(each) for each in texts]
-    if not texts or not all(matches):
+    matches = list(takewhile(bool, map(AMOUNT.fullmatch, texts)))
+    if not texts or len(matches) < len(texts):
         return ""
     units = sorted({(x[1] or x[3] or "").strip().lower() for x in matches if x} - {""})
     numbers = [x[2] for x in matches if x]
