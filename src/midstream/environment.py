@@ -58,6 +58,8 @@ class Environment(ABC):
 
     lists_every_choice = False
     """Whether `choices` has every valid first argument. A local model is held to them."""
+    _choices_follow_moves = False
+    """Whether they are known after a move too. Usually they are those of the last observation."""
 
     @abstractmethod
     async def reset(self, seed: int | None = None) -> str:

@@ -17,6 +17,12 @@ _SHARED_WITH_INTERPRETER = ("docs", "embeddings", "reranker", "protocol", "limit
 _SHARED_WITH_POLICIES = (*_SHARED_WITH_INTERPRETER, "env", "toolbox", "skills", "code")
 
 
+class _Delegator(Agent):
+    """The root of a stack in which only the policies act."""
+
+    _acts = False
+
+
 def interpreter(model: str | Model | None = None, **options: Any) -> Agent:
     """An agent that works by running code."""
     options.setdefault("name", "interpreter")
@@ -69,7 +75,8 @@ def policy_stack(
         # What all have in common comes first, where a prompt cache keeps it across a push.
         return "\n\n".join(filter(None, [template("stack"), instructions, own]))
 
-    root = Agent(model, tools=tools, instructions=prompt(library.root), **options)
+    kind = Agent if library.root_acts else _Delegator
+    root = kind(model, tools=tools, instructions=prompt(library.root), **options)
     shared = _among(options, _SHARED_WITH_POLICIES)
     members = [
         Agent(

@@ -212,6 +212,39 @@ async def test_arguments_are_held_to_the_schema_and_the_environment(run):
     assert [start[10:] for start, *_ in asked[1:]] == ["press(", "press(4,", 'press(4, force="']
 
 
+async def test_a_game_is_played_in_code_and_a_move_that_cannot_work_ends_the_block(run):
+    class Ladder(Environment):
+        lists_every_choice = _choices_follow_moves = True
+        at = 0
+
+        async def reset(self, seed=None):
+            return ""
+
+        async def observe(self):
+            return Observation(f"Rung {self.at}.")
+
+        async def choices(self):
+            return [Choice("climb", {"to": self.at + 1})]
+
+        @tool
+        def climb(self, to: int) -> None:
+            assert to == self.at + 1
+            self.at, self.done = to, to == 3
+
+    first, second = "```python\nclimb(1)\nclimb(2)\nclimb(7)\n", "```python\nclimb(7)\n"
+    result, asked, failed = await run(first, "```", second, "3)\n```", env=Ladder())
+    assert (result.answer, failed) == ("Rung 3.", [])
+    assert result.history[2].text == "```python\nclimb(1)\nclimb(2)\n```"
+    assert '"```"' in asked[0][1] and asked[1][1] == 'start: "```"' and '"3"' in asked[3][1]
+
+
+async def test_an_answer_that_lacks_its_fence_is_written_again_in_one(run):
+    result, asked, _ = await run("final_answer(6 * 7)", "```python\nfinal_answer(6 * 7)\n```")
+    assert (result.answer, len(result.history)) == (42, 3) and "```python" in asked[1][1]
+    result, *_ = await run("final words\nare these")
+    assert result.answer == "final words\nare these"
+
+
 async def test_half_a_form_is_written_again_within_the_reply(run):
     half, whole = 'final_answer("<a: x>")\n', 'final_answer(f"<a: x> <b: y>")\n'
     result, asked, _ = await run(f"```python\n{half}", whole, "```", task="Say <a: x> <b: y>")

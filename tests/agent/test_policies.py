@@ -55,6 +55,16 @@ async def test_the_end_of_the_episode_pops_them_all(folder):
     assert (result.status, result.outcome.success) == ("answered", True)
 
 
+@pytest.mark.parametrize("front", ["actions: false", "Actions: No"])
+async def test_a_root_without_actions_sees_the_page_and_must_push(folder, front):
+    (folder / "root.md").write_text(f"---\n{front}\n---\nHand it on.", "utf-8-sig", newline="\r\n")
+    result, env, _, told, systems = await stacked(folder, "go(1)", "walk('Go on.')", "go(3)")
+    assert (result.outcome.success, env.at) == (True, 3)
+    assert told[0].endswith("Room 0.") and "NameError" in told[1]
+    assert ["go(" in each for each in systems] == [False, False, True]
+    assert systems[0].endswith("Hand it on.") and "---" not in systems[0]
+
+
 async def test_the_stack_is_bounded(folder):
     replies = "walk('a')", "walk('b')", "final_answer(1)", "final_answer(2)"
     result, _, _, told, _ = await stacked(folder, *replies, limits=Limits(depth=1))
@@ -86,6 +96,7 @@ def test_a_file_as_people_save_it_adds_to_the_library_or_replaces_its_namesake(t
         ({}, "holds no policy"),
         ({"root.md": "Hello."}, "1 to 100 policies, not 0"),
         ({"root.md": "Café", "a.md": WALK}, r"root\.md cannot be used.*UTF-8"),
+        ({"root.md": "---\nactions: few\n---\n", "a.md": WALK}, r"root\.md.*true or false"),
         ({"a.md": "Hello."}, r"a\.md cannot be used.*description"),
     ],
 )

@@ -23,20 +23,32 @@ _EXAMPLE = """```python
 do("go to shelf 2")
 do("take vase 1 from shelf 2")
 ```"""
-_SEARCHING_EXAMPLE = """To put a cool pear in shelf:
+_SEARCHING_EXAMPLE = """Your task is to: put a cool pear in shelf.
 ```python
-take = "take pear"
 for go in commands("go to"):
     do(go)
     if commands("open"):
         do(commands("open")[0])
-    if commands(take):
-        do(commands(take)[0])
+    if commands("take pear"):
+        do(commands("take pear")[0])
         break
 do("go to fridge 1")
 do(commands("cool")[0])
 do("go to shelf 1")
 do(commands("put")[0])
+```
+Your task is to: look at vase under the desklamp.
+```python
+for go in commands("go to"):
+    do(go)
+    if commands("take vase"):
+        do(commands("take vase")[0])
+        break
+for go in commands("go to"):
+    if commands("use"):
+        break
+    do(go)
+do("use desklamp 1")
 ```"""
 
 

@@ -18,6 +18,8 @@ class Goalless(Environment):
     def __init__(self, world: Environment) -> None:
         self._world, self._goal = world, ""
         self.name, self.instructions = world.name, world.instructions
+        self.lists_every_choice = world.lists_every_choice
+        self._choices_follow_moves = world._choices_follow_moves
         self._seen = ""
 
     @property

@@ -94,8 +94,7 @@ class AgentRun:
         self._extension = Extension()
         if session := shared.environments.get(agent):
             joins = any(shared.environments.get(each.agent) is session for each in callers)
-            typed = agent.output is not None
-            self._extension = EnvironmentExtension(session, joins=joins, typed=typed)
+            self._extension = EnvironmentExtension(session, agent, joins=joins)
 
     async def prepare(self) -> None:
         """Gather the tools. Call it again after changing `model`, which may bring its own."""

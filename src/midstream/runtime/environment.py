@@ -11,6 +11,7 @@ from midstream.runtime.context import StepContext
 from midstream.runtime.extension import Extension
 from midstream.runtime.history import History
 from midstream.runtime.result import TaskStop
+from midstream.runtime.settings import AgentSettings
 from midstream.text import clip, describe
 from midstream.tools.executor import CallRecord
 from midstream.tools.tool import Tool
@@ -60,8 +61,9 @@ class EnvironmentSession:
 class EnvironmentExtension(Extension):
     """One agent's view of an environment. A role that `joins` acts in its caller's episode."""
 
-    def __init__(self, session: EnvironmentSession, *, joins: bool, typed: bool) -> None:
-        self._session, self._env, self._joins, self._typed = session, session.env, joins, typed
+    def __init__(self, session: EnvironmentSession, agent: AgentSettings, *, joins: bool) -> None:
+        self._session, self._env, self._joins = session, session.env, joins
+        self._typed, self._acts = agent.output is not None, agent._acts
         self._seen: Observation | None = None
         self._seen_at = (0, 0)
         """The counts of moves and of compactions when the model was last told."""
@@ -69,14 +71,14 @@ class EnvironmentExtension(Extension):
 
     async def prepare(self) -> None:
         await self._session.prepare()
-        self.tools, self.topic = self._session.actions, self._env.name
-        self.instructions = self._env.instructions
-        self.choices = self._choices
+        self.topic, self.instructions, self.choices = self._env.name, "", self._choices
+        if self._acts:
+            self.tools, self.instructions = self._session.actions, self._env.instructions
 
     async def _choices(self) -> Sequence[Choice]:
-        """They are those of the last observation, so after a move none are known."""
-        is_current = self._env.lists_every_choice and self._seen_at[0] == self._session.moves
-        return await self._env.choices() if is_current else ()
+        env = self._env
+        is_current = env._choices_follow_moves or self._seen_at[0] == self._session.moves
+        return await env.choices() if env.lists_every_choice and is_current else ()
 
     def before_task(self, task: str, history: History) -> str:
         """An episode's goal is told once, or whenever there is no other task."""

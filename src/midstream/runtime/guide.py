@@ -4,7 +4,6 @@ A line of Python is held back until it is whole, and compared with the live obje
 it is wrong, the decoder goes back to that name, and may write only real ones.
 """
 
-import ast
 import asyncio
 import re
 from collections import deque
@@ -32,6 +31,7 @@ _NOT_SIMPLE = re.compile(
 )
 _TARGET = re.compile(r"\w+(, \w+)*(\[[^\]=]*\])? =(?= )")
 _SEARCH, _DIVIDER = "<<<<<<< SEARCH", "=======\n"
+_ANSWER = "final_answer("
 _MOST_NARROWINGS, _MOST_BACKTRACKS, _MOST_RESAMPLES = 4, 2, 2
 _MOST_LINES = 2_000
 _ROUNDS, _MOST_LOOPED = 3, 60
@@ -51,6 +51,14 @@ class _Cursor:
                 return ""
             self._ahead += SEGMENT.findall(text)
         return self._ahead.popleft()
+
+    async def starts_with(self, wanted: str) -> bool:
+        """It reads no further than it must, and what it read is still to come."""
+        seen = ""
+        while wanted.startswith(seen) and (more := await self.read()):
+            seen += more
+        self._ahead.extendleft(reversed(SEGMENT.findall(seen)))
+        return seen.startswith(wanted)
 
     async def line(self, start: str = "") -> str:
         while not start.endswith("\n") and (more := await self.read()):
@@ -104,6 +112,8 @@ class ReplyGuide:
         may_edit = [] if self._context.read_only else self._aids.sources
         seed = self._aids.stuck if "shape" in self._aids.on and self._aids.stuck else None
         async with aclosing(_Cursor(decode, self._opening(), seed)) as self._cursor:
+            if "shape" in self._aids.on and await self._cursor.starts_with(_ANSWER):
+                await self._cursor.restart("", narrowing.one_of([f"```python\n{_ANSWER}"]))
             while True:
                 in_python = _PYTHON_FENCE.fullmatch(fence)
                 line = ""
@@ -128,7 +138,7 @@ class ReplyGuide:
         aids = self._aids
         if "shape" not in aids.on:
             return None
-        if aids.files and not aids.written:
+        if aids.choices or (aids.files and not aids.written):
             return narrowing.opening(None)
         return narrowing.opening(aids.answer_schema) if aids.answer_schema else None
 
@@ -242,7 +252,7 @@ class ReplyGuide:
         assert kernel
         is_repeat = (*self._statements, line.rstrip("\n")) == aids.last_block
         if "shape" in aids.on and is_repeat and not self._may_repeat("\n".join(aids.last_block)):
-            return Narrowing(0, narrowing.one_of(["final_answer("])), False
+            return Narrowing(0, narrowing.one_of([_ANSWER])), False
         calls, found = narrowing.calls_of(line, tools), Inspection()
         if calls and "names" in aids.on:
             # Reads go on overlapping, as only an environment's choices depend on what ran.
@@ -253,6 +263,9 @@ class ReplyGuide:
                 x for call in calls for x in narrowing.wrong_arguments(line, call, tools, choices)
             )
             found = Inspection(min(faults, default=None))
+            if found.wrong and found.wrong.kind == "value" and self._has_acted():
+                # The model has not seen where its moves led, so any other value would be a guess.
+                return Narrowing(0, narrowing.LAST_FENCE), False
         elif not calls and {"names", "backtrack"} & aids.on:
             await self._idle.wait()
             found = await kernel.inspect(line)
@@ -261,11 +274,14 @@ class ReplyGuide:
         )
         return narrowed or None, found.harmless
 
+    def _has_acted(self) -> bool:
+        called = narrowing.tools_called("\n".join(self._statements), self._context.callable)
+        return not all(each.read_only for each in called)
+
     def _may_repeat(self, code: str) -> bool:
         """A poll may, and so may a move in an environment. Any other effect would happen twice."""
-        tools = self._context.callable
-        called = [tools.get(ast.unparse(each.func)) for each in narrowing.calls_of(code, tools)]
-        only_reads = all(each and each.read_only for each in called)
+        called = narrowing.tools_called(code, self._context.callable)
+        only_reads = all(each.read_only for each in called)
         return "sleep" in code or bool(called and (only_reads or self._aids.choices))
 
     async def _search(self, path: str | None) -> AsyncGenerator[str, None]:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
-from typing import Any, Final, Literal, TypeVar
+from typing import Any, ClassVar, Final, Literal, TypeVar
 
 from midstream.environment import Environment
 from midstream.kernel.sandbox.settings import Sandbox, strings
@@ -79,6 +79,8 @@ class AgentSettings:
     aids: frozenset[str]
     log: bool
     store: str | None
+    _acts: ClassVar[bool] = True
+    """Whether it gets its environment's actions. If not, it only observes."""
 
 
 A = TypeVar("A", bound=AgentSettings)

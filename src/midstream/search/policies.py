@@ -1,12 +1,13 @@
 """Reads the policies of a stack: Markdown files, each with a description and a prompt."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from midstream.errors import MidstreamError
-from midstream.search.skills import MAX_FILE_BYTES, Skill, parse_skill
+from midstream.search.skills import MAX_FILE_BYTES, Skill, parse_skill, split_front_matter
 from midstream.util.files import explained, read_file
 from midstream.util.names import identifier
 
@@ -14,12 +15,15 @@ MAX_POLICIES = 100
 
 _WEB = Path(__file__).parents[1] / "prompts" / "web"
 _ROOT = "root"
+_SWITCH = {"true": True, "yes": True, "false": False, "no": False}
 
 
 @dataclass(frozen=True)
 class Library:
     root: str
     """The prompt of the agent at the bottom of the stack."""
+    root_acts: bool
+    """Whether it has the environment's actions, beside the policies."""
     policies: tuple[Skill, ...]
 
 
@@ -30,7 +34,7 @@ def read_policies(sources: Iterable[str | os.PathLike[str]]) -> Library:
     if not 0 < len(files) <= MAX_POLICIES:
         raise MidstreamError(f"A stack takes 1 to {MAX_POLICIES} policies, not {len(files)}.")
     policies = tuple(_policy(name, file) for name, file in files.items())
-    return Library(_prompt(root) if root else "", policies)
+    return Library(*(_root(root) if root else ("", True)), policies)
 
 
 def _files(source: str | os.PathLike[str]) -> list[Path]:
@@ -53,15 +57,23 @@ def _read(file: Path) -> bytes:
     return read_file(file.parent, file.name, MAX_FILE_BYTES)
 
 
-def _prompt(file: Path) -> str:
-    try:
-        return "\n".join(_read(file).decode("utf-8-sig").splitlines())
-    except UnicodeDecodeError:
-        raise MidstreamError(f"The policy {file} cannot be used. Save it as UTF-8.") from None
+def _root(file: Path) -> tuple[str, bool]:
+    with _naming(file):
+        front, body = split_front_matter(_read(file))
+        acts = _SWITCH.get(str((front or {}).get("actions", "true")).strip().lower())
+        if acts is None:
+            raise MidstreamError("Its `actions` is true or false.")
+    return body, acts
 
 
 def _policy(name: str, file: Path) -> Skill:
-    try:
+    with _naming(file):
         return parse_skill(name, _read(file))
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
     except MidstreamError as error:
         raise MidstreamError(f"The policy {file} cannot be used. {error}") from None

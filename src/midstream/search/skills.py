@@ -236,15 +236,21 @@ def _file(name: str, skill: Skill) -> bytes:
     return data
 
 
-def parse_skill(name: str, data: bytes) -> Skill:
-    """A skill's name is its folder's, as the specification has it."""
+def split_front_matter(data: bytes) -> tuple[dict[str, Any] | None, str]:
+    """A Markdown file's front matter, if it has any, and its body."""
     try:
         text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise MidstreamError("Save it as UTF-8.") from None
-    if not (parts := _FRONT.match(text)):
+    parts = _FRONT.match(text)
+    return (_front_matter(parts[1]), parts[2].strip()) if parts else (None, text.strip())
+
+
+def parse_skill(name: str, data: bytes) -> Skill:
+    """A skill's name is its folder's, as the specification has it."""
+    front, body = split_front_matter(data)
+    if front is None:
         raise MidstreamError("Start it with a name and a description, between two lines of ---.")
-    front = _front_matter(parts[1])
     description, metadata = front.get("description"), front.get("metadata")
     if not isinstance(description, str) or not description.strip():
         raise MidstreamError("Add a line `description: ...`, which says when to use it.")
@@ -253,7 +259,7 @@ def parse_skill(name: str, data: bytes) -> Skill:
     if not all(isinstance(value, str) for value in ours.values()):
         raise MidstreamError(f"Give each {_OURS} key under `metadata` one value, as text.")
     description = " ".join(description.split())[:MAX_DESCRIPTION_CHARS]
-    return Skill(name, description, parts[2].strip(), ours.pop("scope", ""), ours)
+    return Skill(name, description, body, ours.pop("scope", ""), ours)
 
 
 def _front_matter(text: str) -> dict[str, Any]:

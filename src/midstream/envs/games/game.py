@@ -36,6 +36,7 @@ def game_targets(target: str, suffix: str) -> list[str]:
 class Game(Environment):
     verbs: tuple[str, ...]
     """The words that a command may start with."""
+    _choices_follow_moves = True
 
     def __init__(self, games: Sequence[Path], steps: int, admissible: bool) -> None:
         self._games, self._limit, self._admissible = games, steps, admissible

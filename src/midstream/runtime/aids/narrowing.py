@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 from midstream.environment import Choice
 from midstream.kernel.protocol import WrongName
 from midstream.kernel.worker.reading import offset_in
+from midstream.tools.tool import Tool
 from midstream.tools.toolset import ToolSet
 
 ANYTHING = r"/(.|\n)*/"
 CODE = f"start: TEXT\nTEXT: /[A-Za-z_]/ {ANYTHING}"
 """A statement, and so no comment or empty line."""
 END = 'start: ""'
+LAST_FENCE = 'start: "```"'
 _NEAR = 0.6
 _MOST_CHOICES = 500
 
@@ -80,6 +82,10 @@ def calls_of(statement: str, tools: ToolSet) -> list[ast.Call]:
     calls = (node for node in nodes if isinstance(node, ast.Call))
     names = {tools.alias(tool) for tool in tools} - {"final_answer"}
     return [call for call in calls if isinstance(call.func, ast.Name) and call.func.id in names]
+
+
+def tools_called(code: str, tools: ToolSet) -> list[Tool]:
+    return [tool for call in calls_of(code, tools) if (tool := tools.get(ast.unparse(call.func)))]
 
 
 def wrong_arguments(
