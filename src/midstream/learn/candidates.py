@@ -133,7 +133,8 @@ def _message(task: str, mode: Mode, functions: Sequence[Function]) -> str:
         return f"{task}\n\n{template('trove_create', 'learn')}"
     if functions:
         stubs = "\n".join(each.stub.removeprefix("def ") for each in functions)
-        return f"{task}\n\n{template('trove_import', 'learn').format(stubs=stubs)}"
+        # With the functions after the task, a small model writes them out again.
+        return template("trove_import", "learn").format(stubs=stubs, task=task)
     return f"{task}\n\n{template('trove_skip', 'learn')}"
 
 

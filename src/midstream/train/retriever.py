@@ -22,8 +22,11 @@ if TYPE_CHECKING:
 EPOCHS = 5
 TEMPERATURE = 0.05
 BATCH = 64
-NEGATIVES = 512
-"""Drawn from the pool for each batch, so that a doc which no query needs is ranked too."""
+NEGATIVES = {"cuda": 512, "cpu": 32}
+"""Drawn from the pool for each batch, so that a doc which no query needs is ranked too.
+
+With as many as a GPU takes, a CPU would need hours.
+"""
 SELF_PAIRS = 32
 """Docs in each batch whose own text is the query. They keep unseen docs findable."""
 LEARNING_RATE = 1e-4
@@ -84,7 +87,9 @@ def train_retriever(
 
     torch.manual_seed(seed)
     chance, embedder = random.Random(seed), open_embedder(base, folder)
-    network = embedder.network.to("cuda" if torch.cuda.is_available() else "cpu").train()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    network = embedder.network.to(device).train()
+    negatives = min(NEGATIVES[device], len(pool))
     pairs = [(query, doc) for query in queries for doc in query.docs]
     described = [Query(each.text, [each]) for each in pool if each.text]
     starts = range(0, len(pairs), BATCH)
@@ -96,7 +101,7 @@ def train_retriever(
         for start in starts:
             own = chance.sample(described, min(SELF_PAIRS, len(described)))
             batch = pairs[start : start + BATCH] + [(x, doc) for x in own for doc in x.docs]
-            loss = _loss(embedder, batch, chance.sample(pool, min(NEGATIVES, len(pool))))
+            loss = _loss(embedder, batch, chance.sample(pool, negatives))
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step()
