@@ -1,29 +1,29 @@
 """A model against random admissible commands on ALFWorld, with the planner as the ceiling.
 
-    python -m benchmarks.alfworld GAMES/valid_unseen --model ollama:smollm2:1.7b --out FOLDER
+    python -m benchmarks.alfworld GAMES/valid_unseen
 
-Every arm has the same limit on commands, and an invalid one counts. The model's code can list the
-admissible commands, an error names the nearest three, and its prompt's one example is a loop that
-searches the room. Games come in a seeded order that takes the six types in turn.
+Every arm has 50 commands, and an invalid one counts. The model may take as many replies, and is
+told to go on if it stops early. Its prompt is the environment's own, and guidance holds the first
+command of a reply to the admissible ones. The games take the six types in turn.
 """
 
-import argparse
 import asyncio
-import json
 import random
-import tempfile
 from itertools import zip_longest
 from pathlib import Path
 
-from midstream import Agent, Limits
-from midstream import events as e
+from benchmarks.arms import shared_flags
+from benchmarks.episodes import KeptOpen, go_on, play
+from midstream import TEMPORARY, Agent, Limits
 from midstream.envs import load_env
-from midstream.evals.statistics import paired, wilson
 from midstream.explore.curiosity import explorer
 from midstream.explore.walk import walk
 from midstream.models import load_model
+from midstream.models.default import DEFAULT_MODEL
 
-ARMS = ("model", "random", "planner")
+ARMS = ("random", "model", "planner")
+COMMANDS = 50
+LIMITS = Limits(steps=COMMANDS, answers=COMMANDS, reply_tokens=200)
 
 
 def task_type(game):
@@ -38,89 +38,47 @@ def sample(folder, n):
     return [game for each in rounds for game in each if game][:n]
 
 
-async def by_model(env, args, seed):
-    events = []
-    limits = Limits(steps=args.replies, reply_tokens=200)
-    with tempfile.TemporaryDirectory() as workspace:
-        model = load_model(args.model, temperature=0)
-        agent = Agent(model, env=env, workspace=workspace, limits=limits, log=False)
-        result = await agent.arun(on_event=events.append)
-    if result.outcome is None or result.status == "failed":
-        raise SystemExit(result.detail)
-    endings = [event.ending for event in events if isinstance(event, e.StepEnded)]
-    code = [event.source for event in events if isinstance(event, e.StatementQueued)]
-    return result.outcome, {"endings": endings, "code": code}
-
-
-async def at_random(env, args, seed):
-    await walk(env, explorer("chance", seed), args.steps)
-    return await env.outcome(), {}
-
-
-async def by_planner(env, args, seed):
-    await env.reset()
-    for command in (await env.solution())[: args.steps]:
-        await env.do(command)
-    return await env.outcome(), {}
-
-
-def report(rows):
-    runs = {arm: {row["game"]: row for row in rows if row["arm"] == arm} for arm in ARMS}
-    games = sorted(set.intersection(*map(set, runs.values())))
-    print(f"{len(games)} games were played by every arm.")
-    won = {arm: [runs[arm][game]["won"] for game in games] for arm in ARMS}
-    for arm in ARMS:
-        low, high = wilson(sum(won[arm]), len(games))
-        steps, invalid = (sum(runs[arm][g][key] for g in games) for key in ("steps", "invalid"))
-        print(
-            f"{arm}: won {sum(won[arm])} ({low:.0%} to {high:.0%}); "
-            f"{invalid:.0f} of {steps:.0f} commands were invalid"
+async def attempt(arm, env, model, seed, show):
+    if arm == "model":
+        agent = Agent(
+            model, env=KeptOpen(env), limits=LIMITS, check=go_on, workspace=TEMPORARY, log=False
         )
-    gain = paired(won["random"], won["model"])
-    print(
-        f"model - random: {gain.difference:+.0%} ({gain.low:+.0%} to {gain.high:+.0%}), "
-        f"p = {gain.p:.3f}"
-    )
-    played = [runs["model"][game] for game in games]
-    endings = [ending for row in played for ending in row["endings"]]
-    print(f"{endings.count('error')} of the model's {len(endings)} replies were cut by an error.")
-    for kind in sorted({row["type"] for row in played}):
-        wins = [row["won"] for row in played if row["type"] == kind]
-        print(f"  {kind}: {sum(wins)} of {len(wins)}")
+        return await play(agent, seed, LIMITS.steps, show)
+    if arm == "random":
+        await walk(env, explorer("chance", seed), COMMANDS)
+    else:
+        await env.reset()
+        for command in (await env.solution())[:COMMANDS]:
+            await env.do(command)
+    outcome = await env.outcome()
+    return {"right": outcome.success, **outcome.metrics}
 
 
-async def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("games", type=Path)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--model", default="ollama:smollm2:1.7b")
-    parser.add_argument("-n", type=int, default=12)
-    parser.add_argument("--steps", type=int, default=50, help="commands in a game")
-    parser.add_argument("--replies", type=int, default=2, help="the model's replies in a game")
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
-    parser.add_argument("--report", action="store_true")
-    args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    saved = args.out / "games.jsonl"
-    saved.touch()
-    rows = [json.loads(line) for line in saved.read_text().splitlines()]
-    players = dict(zip(ARMS, (by_model, at_random, by_planner), strict=True))
-    for seed, game in enumerate([] if args.report else sample(args.games, args.n)):
-        name = game.relative_to(args.games).as_posix()
-        env = load_env(f"alfworld:{game}", steps=args.steps)
+async def run(options):
+    model = load_model(options.model, prompt_lookup=True)
+    for seed, game in enumerate(sample(options.data, options.games)):
+        id = game.parent.relative_to(options.data).as_posix()
+        env = load_env(f"alfworld:{game}", steps=COMMANDS)
         try:
-            for arm in args.arms:
-                if any((row["game"], row["arm"]) == (name, arm) for row in rows):
-                    continue
-                outcome, more = await players[arm](env, args, seed)
-                row = {"game": name, "type": task_type(game), "arm": arm, "won": outcome.success}
-                rows.append(row | outcome.metrics | more)
-                with saved.open("a") as file:
-                    print(json.dumps(rows[-1]), file=file)
+            for arm in (each for each in options.arms if id not in options.rows.of(each)):
+                options.rows.add(arm, id, **await attempt(arm, env, model, seed, options.show))
         finally:
             await env.close()
-    report(rows)
+
+
+def main():
+    parser = shared_flags("alfworld", __doc__, DEFAULT_MODEL)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--games", type=int, default=30)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
+    options = parser.parse_args()
+    asyncio.run(run(options))
+    options.rows.compare(ARMS, "steps", "invalid")
+    played = options.rows.of("model")
+    for kind in sorted({id.partition("-")[0] for id in played}):
+        wins = [row["right"] for id, row in played.items() if id.startswith(f"{kind}-")]
+        print(f"{kind}: the model won {sum(wins)} of {len(wins)}")
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()

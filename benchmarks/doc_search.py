@@ -3,8 +3,8 @@
     python -m benchmarks.doc_search CONALA_DIR [--split dev] [--arms ARM ...] [--rows FILE]
 
 CONALA_DIR holds docs.jsonl and the queries. Only those whose docs are all in the pool count.
-The retriever is trained on the train split, which takes a GPU seconds. Every constant was chosen
-on the dev split. A run goes on from the rows that it finds.
+The retriever is trained on the train split, with settings that suit a CPU if there is no GPU. The
+others were chosen on the dev split. A run goes on from the rows that it finds.
 """
 
 import argparse
@@ -12,18 +12,15 @@ import json
 from pathlib import Path
 from statistics import fmean, stdev
 
+from benchmarks.arms import read_lines
 from midstream.search.docs import api_entry
 from midstream.search.embeddings import USUAL_MODEL
 from midstream.search.functions import WITH_A_TASK
 from midstream.search.index import Index
 from midstream.search.reranker import USUAL_RERANKER
-from midstream.train.retriever import EPOCHS, Query, train_retriever
+from midstream.train.retriever import Query, train_retriever
 
 ARMS = ("bm25", "embeddings", "trained", "bm25+reranker", "trained+reranker")
-
-
-def read_lines(path):
-    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
 
 
 def index_for(arm, pool, options):
@@ -33,7 +30,7 @@ def index_for(arm, pool, options):
             for row in read_lines(options.data / "train.jsonl")
         ]
         parts = options.embeddings, [*pool.values()], queries, options.trained
-        train_retriever(*parts, print, epochs=EPOCHS, seed=0)
+        train_retriever(*parts, print, epochs=options.epochs, seed=0)
     models = {"embeddings": options.embeddings, "trained": str(options.trained)}
     reranker = options.reranker if "reranker" in arm else None
     return Index(pool.values(), models.get(arm.partition("+")[0]), reranker)
@@ -62,9 +59,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--split", choices=["dev", "test"], default="test")
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS[:-1])
     parser.add_argument("--embeddings", default=USUAL_MODEL)
     parser.add_argument("--reranker", default=USUAL_RERANKER)
+    parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--trained", type=Path, default=Path(".venv/retriever"))
     parser.add_argument("--rows", type=Path, default=Path("benchmarks/rows/doc_search.jsonl"))
     options = parser.parse_args()

@@ -18,7 +18,7 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.doc_search import read_lines
+from benchmarks.arms import read_lines
 from midstream import Agent, Limits, Tool
 from midstream.models import ScriptedModel
 from midstream.search.functions import ToolSearch
