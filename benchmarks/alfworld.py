@@ -2,9 +2,9 @@
 
     python -m benchmarks.alfworld GAMES/valid_unseen
 
-Every arm has 50 commands, and an invalid one counts. The model may take as many replies, and is
-told to go on if it stops early. Its prompt is the environment's own, and guidance holds the first
-command of a reply to the admissible ones. The games take the six types in turn.
+Every arm has 50 commands, and an invalid one counts. The model has the environment's own prompt
+and guidance, and is told to go on if it stops early. To save time it has few replies, which can
+only count against it. The games take the six types in turn.
 """
 
 import asyncio
@@ -38,12 +38,12 @@ def sample(folder, n):
     return [game for each in rounds for game in each if game][:n]
 
 
-async def attempt(arm, env, model, seed, show):
+async def attempt(arm, env, model, seed, options):
     if arm == "model":
         agent = Agent(
             model, env=KeptOpen(env), limits=LIMITS, check=go_on, workspace=TEMPORARY, log=False
         )
-        return await play(agent, seed, LIMITS.steps, show)
+        return await play(agent, seed, options.replies, options.show)
     if arm == "random":
         await walk(env, explorer("chance", seed), COMMANDS)
     else:
@@ -61,7 +61,7 @@ async def run(options):
         env = load_env(f"alfworld:{game}", steps=COMMANDS)
         try:
             for arm in (each for each in options.arms if id not in options.rows.of(each)):
-                options.rows.add(arm, id, **await attempt(arm, env, model, seed, options.show))
+                options.rows.add(arm, id, **await attempt(arm, env, model, seed, options))
         finally:
             await env.close()
 
@@ -70,6 +70,7 @@ def main():
     parser = shared_flags("alfworld", __doc__, DEFAULT_MODEL)
     parser.add_argument("data", type=Path)
     parser.add_argument("--games", type=int, default=30)
+    parser.add_argument("--replies", type=int, default=3)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     options = parser.parse_args()
     asyncio.run(run(options))

@@ -23,33 +23,22 @@ _EXAMPLE = """```python
 do("go to shelf 2")
 do("take vase 1 from shelf 2")
 ```"""
+# What differs between tasks is in the first line, as a small model garbles a loop that it edits.
 _SEARCHING_EXAMPLE = """Your task is to: put a cool pear in shelf.
 ```python
-for go in commands("go to"):
-    do(go)
-    if commands("open"):
-        do(commands("open")[0])
-    if commands("take pear"):
-        do(commands("take pear")[0])
+take, then = "take pear", ["go to fridge", "cool", "go to shelf", "open", "put"]
+for go in commands("go"):
+    for start in [go, "open"]:
+        if commands(start):
+            do(commands(start)[0])
+    if commands(take):
+        for start in [take, *then]:
+            if commands(start):
+                do(commands(start)[0])
         break
-do("go to fridge 1")
-do(commands("cool")[0])
-do("go to shelf 1")
-do(commands("put")[0])
 ```
-Your task is to: look at vase under the desklamp.
-```python
-for go in commands("go to"):
-    do(go)
-    if commands("take vase"):
-        do(commands("take vase")[0])
-        break
-for go in commands("go to"):
-    if commands("use"):
-        break
-    do(go)
-do("use desklamp 1")
-```"""
+For a clean thing, `then` starts with "go to sinkbasin", "clean". For a hot one, it starts with \
+"go to microwave", "heat"."""
 
 
 class AlfWorld(Game):
