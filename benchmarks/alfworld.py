@@ -2,12 +2,14 @@
 
     python -m benchmarks.alfworld GAMES/valid_unseen
 
-Every arm has 50 commands, and an invalid one counts. The model has the environment's own prompt
-and guidance, and is told to go on if it stops early. To save time it has few replies, which can
-only count against it. The games take the six types in turn.
+Every arm has 50 commands. `chooser` plays them all, one at a time: the model goes on with the
+game's transcript, and its decoder is held to the admissible commands. `agent` has the environment's
+own prompt, and writes code. That is slow, so it has fewer games, and three replies in each. The
+games take the six types in turn.
 """
 
 import asyncio
+import json
 import random
 from itertools import zip_longest
 from pathlib import Path
@@ -18,12 +20,35 @@ from midstream import TEMPORARY, Agent, Limits
 from midstream.envs import load_env
 from midstream.explore.curiosity import explorer
 from midstream.explore.walk import walk
-from midstream.models import load_model
+from midstream.messages import Message, Text
+from midstream.models import Request, load_model
 from midstream.models.default import DEFAULT_MODEL
+from midstream.runtime.model_use import reply_text
 
-ARMS = ("random", "model", "planner")
+ARMS = ("random", "chooser", "agent")
 COMMANDS = 50
-LIMITS = Limits(steps=COMMANDS, answers=COMMANDS, reply_tokens=200)
+REPLIES = 3
+# Constructed.
+EXAMPLE = """Your task is to: put a cool pear in shelf.
+You see a cabinet 1, a countertop 1, a fridge 1, a shelf 1, and a sinkbasin 1.
+> go to cabinet 1
+The cabinet 1 is closed.
+> open cabinet 1
+You open the cabinet 1. The cabinet 1 is open. In it, you see a bowl 1.
+> go to sinkbasin 1
+On the sinkbasin 1, you see a fork 2.
+> go to countertop 1
+On the countertop 1, you see a mug 1, and a pear 2.
+> take pear 2 from countertop 1
+You pick up the pear 2 from the countertop 1.
+> go to fridge 1
+The fridge 1 is closed.
+> cool pear 2 with fridge 1
+You cool the pear 2 using the fridge 1.
+> go to shelf 1
+On the shelf 1, you see nothing.
+> put pear 2 in/on shelf 1
+You have won."""
 
 
 def task_type(game):
@@ -38,47 +63,64 @@ def sample(folder, n):
     return [game for each in rounds for game in each if game][:n]
 
 
-async def attempt(arm, env, model, seed, options):
-    if arm == "model":
-        agent = Agent(
-            model, env=KeptOpen(env), limits=LIMITS, check=go_on, workspace=TEMPORARY, log=False
-        )
-        return await play(agent, seed, options.replies, options.show)
-    if arm == "random":
-        await walk(env, explorer("chance", seed), COMMANDS)
-    else:
-        await env.reset()
-        for command in (await env.solution())[:COMMANDS]:
+async def at_random(env, seed, options):
+    await walk(env, explorer("chance", seed), COMMANDS)
+
+
+async def by_choosing(env, seed, options):
+    async def guide(decode):
+        transcript, chance = "", random.Random(seed)
+        while not env.done:
+            listed = " | ".join(json.dumps(f" {each}\n") for each in await env.commands())
+            # A seed makes it sample. Greedy, it would go back and forth between two places.
+            texts = decode(f"{transcript}>", f"start: {listed}", chance.randrange(1, 2**31))
+            command = "".join([text async for text in texts])
             await env.do(command)
-    outcome = await env.outcome()
-    return {"right": outcome.success, **outcome.metrics}
+            yield (turn := f">{command}{await env.said()}\n")
+            transcript += turn
+
+    task = f"{await env.reset()}\n{(await env.observe()).text}"
+    rules = env.instructions.partition("\n")[0]
+    request = Request(f"{rules}\n\n{EXAMPLE}", (Message("user", (Text(task),)),), guide=guide)
+    played = await reply_text(load_model(options.model), request, 10**5)
+    print(*[task, played] * options.show, sep="\n")
+
+
+async def by_agent(env, seed, options):
+    model, limits = load_model(options.agent, prompt_lookup=True), Limits(reply_tokens=200)
+    agent = Agent(
+        model, env=KeptOpen(env), limits=limits, check=go_on, workspace=TEMPORARY, log=False
+    )
+    await play(agent, seed, REPLIES, options.show)
 
 
 async def run(options):
-    model = load_model(options.model, prompt_lookup=True)
-    for seed, game in enumerate(sample(options.data, options.games)):
-        id = game.parent.relative_to(options.data).as_posix()
-        env = load_env(f"alfworld:{game}", steps=COMMANDS)
-        try:
-            for arm in (each for each in options.arms if id not in options.rows.of(each)):
-                options.rows.add(arm, id, **await attempt(arm, env, model, seed, options))
-        finally:
-            await env.close()
+    players = dict(zip(ARMS, (at_random, by_choosing, by_agent), strict=True))
+    for arm in options.arms:
+        count = options.agent_games if arm == "agent" else options.games
+        for seed, game in enumerate(sample(options.data, count)):
+            if (id := game.parent.relative_to(options.data).as_posix()) in options.rows.of(arm):
+                continue
+            env = load_env(f"alfworld:{game}", steps=COMMANDS)
+            try:
+                await players[arm](env, seed, options)
+                outcome = await env.outcome()
+                options.rows.add(arm, id, right=outcome.success, **outcome.metrics)
+            finally:
+                await env.close()
 
 
 def main():
-    parser = shared_flags("alfworld", __doc__, DEFAULT_MODEL)
+    parser = shared_flags("alfworld", __doc__, "local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("data", type=Path)
     parser.add_argument("--games", type=int, default=30)
-    parser.add_argument("--replies", type=int, default=3)
+    parser.add_argument("--agent", default=DEFAULT_MODEL, help="its model")
+    parser.add_argument("--agent-games", type=int, default=18)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     options = parser.parse_args()
     asyncio.run(run(options))
-    options.rows.compare(ARMS, "steps", "invalid")
-    played = options.rows.of("model")
-    for kind in sorted({id.partition("-")[0] for id in played}):
-        wins = [row["right"] for id, row in played.items() if id.startswith(f"{kind}-")]
-        print(f"{kind}: the model won {sum(wins)} of {len(wins)}")
+    for arm in ARMS[1:]:
+        options.rows.compare(["random", arm], "steps", "invalid")
 
 
 if __name__ == "__main__":

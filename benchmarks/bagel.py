@@ -16,6 +16,7 @@ from midstream import TEMPORARY, Agent, Limits
 from midstream.envs import load_env
 from midstream.explore import explore
 from midstream.models import load_model
+from midstream.models.default import DEFAULT_MODEL
 
 TASKS = (
     "click-button",
@@ -55,7 +56,7 @@ async def run(options):
                 model=model,
                 episodes=options.walks,
                 steps=3,
-                rounds=3,
+                rounds=2,
                 progress=print,
                 limits=Limits(steps=2, reply_tokens=60),
             )
@@ -72,7 +73,7 @@ async def run(options):
 
 
 def main():
-    parser = shared_flags("bagel", __doc__, "local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser = shared_flags("bagel", __doc__, DEFAULT_MODEL)
     parser.add_argument("--episodes", type=int, default=40)
     parser.add_argument("--first", type=int, default=HELD_OUT, help="the first of their seeds")
     parser.add_argument("--walks", type=int, default=20, help="episodes of exploring")

@@ -60,7 +60,7 @@ async def test_a_label_is_executed_afresh_and_goes_round_until_it_is_accepted(tm
         "Instruction: Buy some tea.\nThat is all.",
         BUY_RYE,
         "No, but yes to rye.",
-        "Buy some rye.",
+        "- Buy some rye.",
         python("click(99)"),
         BUY_RYE,
         "**Yes**",

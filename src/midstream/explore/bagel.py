@@ -101,9 +101,9 @@ class Bagel:
 
 
 def _first_line(reply: str, label: str) -> str:
-    """Less the label that a model may have repeated."""
+    """Less the label that a model may have repeated, or a bullet copied from the steps."""
     text = re.sub(rf"^\W*{label}\W*?:\**", "", reply.strip(), flags=re.IGNORECASE).strip()
-    return text.partition("\n")[0].strip()
+    return text.partition("\n")[0].removeprefix("- ").strip()
 
 
 def _folded(text: str) -> list[str]:
