@@ -4,7 +4,7 @@
 
 Every arm has 50 commands. `chooser` plays them all, one at a time: the model goes on with the
 game's transcript, and its decoder is held to the admissible commands. `agent` has the environment's
-own prompt, and writes code. That is slow, so it has fewer games, and three replies in each. The
+own prompt, and writes code. That is slower, so it has fewer games, and three replies in each. The
 games take the six types in turn.
 """
 
@@ -87,7 +87,7 @@ async def by_choosing(env, seed, options):
 
 
 async def by_agent(env, seed, options):
-    model, limits = load_model(options.agent, prompt_lookup=True), Limits(reply_tokens=200)
+    model, limits = load_model(options.model, prompt_lookup=True), Limits(reply_tokens=200)
     agent = Agent(
         model, env=KeptOpen(env), limits=limits, check=go_on, workspace=TEMPORARY, log=False
     )
@@ -111,10 +111,9 @@ async def run(options):
 
 
 def main():
-    parser = shared_flags("alfworld", __doc__, "local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser = shared_flags("alfworld", __doc__, DEFAULT_MODEL)
     parser.add_argument("data", type=Path)
     parser.add_argument("--games", type=int, default=30)
-    parser.add_argument("--agent", default=DEFAULT_MODEL, help="its model")
     parser.add_argument("--agent-games", type=int, default=18)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     options = parser.parse_args()

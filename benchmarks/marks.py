@@ -1,29 +1,27 @@
-"""Do marks help an agent to click an element that has no name?
+"""Do marks help a model to click an element that has no name?
 
     python -m benchmarks.marks
 
-The task is MiniWoB++'s click-color, whose four boxes read alike in the tree. An agent with the
-browser's own prompt has one reply, and the page judges its click. In `asked`, the model has the
-same marked observation, but is asked only for a number, which is then clicked for it.
+The task is MiniWoB++'s click-color, whose four boxes read alike in the tree. The model gets the
+browser's own observation, with or without marks, and the page judges the click. A vision model this
+small cannot write code, so it is asked for a number, which is then clicked for it.
 """
 
 import asyncio
 import re
 
 from benchmarks.arms import shared_flags
-from benchmarks.episodes import KeptOpen, play
-from midstream import TEMPORARY, Agent, Limits
 from midstream.envs import load_env
 from midstream.messages import Message, Text
 from midstream.models import Request, load_model
 from midstream.runtime.model_use import reply_text
 
-ARMS = ("tree", "marks", "tree, asked", "marks, asked")
+ARMS = ("tree", "marks")
 HELD_OUT = 1_000
 QUESTION = "{page}\nTask: {goal}\nWhich number labels that box? Answer with the number."
 
 
-async def asked(model, env, seed, show):
+async def attempt(model, env, seed, show):
     goal, seen = await env.reset(seed), await env.observe()
     question = Text(QUESTION.format(page=seen.text, goal=goal))
     request = Request("", (Message("user", (*seen.images, question)),), max_tokens=8)
@@ -34,18 +32,11 @@ async def asked(model, env, seed, show):
     return {"right": (await env.outcome()).success, "clicked": env.done}
 
 
-async def acted(model, env, seed, show):
-    limits = Limits(steps=1, reply_tokens=30)
-    agent = Agent(model, env=KeptOpen(env), limits=limits, workspace=TEMPORARY, log=False)
-    return {"right": (await play(agent, seed, 1, show))["right"], "clicked": env.done}
-
-
 async def run(options):
     model = load_model(options.model, dtype="float32")  # Most CPUs are far slower in 16 bits.
     seeds = range(options.first, options.first + options.episodes)
-    for arm in options.arms:
-        env = load_env("miniwob:click-color", marks="marks" in arm)
-        attempt = asked if "asked" in arm else acted
+    for arm in ARMS:
+        env = load_env("miniwob:click-color", marks=arm == "marks")
         try:
             for seed in (each for each in seeds if each not in options.rows.of(arm)):
                 options.rows.add(arm, seed, **await attempt(model, env, seed, options.show))
@@ -57,7 +48,6 @@ def main():
     parser = shared_flags("marks", __doc__, "local:HuggingFaceTB/SmolVLM-500M-Instruct")
     parser.add_argument("--episodes", type=int, default=30)
     parser.add_argument("--first", type=int, default=HELD_OUT, help="the first of their seeds")
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     options = parser.parse_args()
     asyncio.run(run(options))
     options.rows.compare(ARMS, "clicked")

@@ -185,6 +185,7 @@ async def test_a_bad_plan_is_refused_before_anything_is_done(plan, said):
     [
         (Choice("fill", {"id": 2, "text": "x"}), "fill the second textbox with 'x'"),
         (Choice("click", {"id": 3}), 'click the link "Ada\'s [1]"'),
+        (Choice("click", {"id": 1, "answer": None}), "click the first textbox"),
         (Choice("click", {"id": 9}), "click the element"),
         (Choice("go", {"rooms": 1}), "go(rooms=1)"),
     ],

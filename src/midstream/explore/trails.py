@@ -69,7 +69,7 @@ class Recorder:
 
 def in_words(choice: Choice, observation: str) -> str:
     """As `fill the second textbox with 'Oslo'`, or as code if the action names no element."""
-    others = dict(choice.arguments)
+    others = {key: value for key, value in choice.arguments.items() if value is not None}
     if "id" not in others:
         return str(choice)
     said = f"{choice.action} the {element(others.pop('id'), observation)}"
