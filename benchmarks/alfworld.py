@@ -1,4 +1,4 @@
-"""A model against random admissible commands on ALFWorld, with the planner as the ceiling.
+"""A model against random admissible commands on ALFWorld.
 
     python -m benchmarks.alfworld GAMES/valid_unseen
 

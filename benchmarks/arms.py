@@ -17,6 +17,11 @@ def shared_flags(name, description, model):
     return parser
 
 
+def episode_flags(parser, count, first):
+    parser.add_argument("--episodes", type=int, default=count)
+    parser.add_argument("--first", type=int, default=first, help="the first of their seeds")
+
+
 def read_lines(path):
     return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
 

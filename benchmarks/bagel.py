@@ -10,7 +10,7 @@ written example is the cheap alternative to exploring.
 import asyncio
 from dataclasses import asdict
 
-from benchmarks.arms import shared_flags
+from benchmarks.arms import episode_flags, shared_flags
 from benchmarks.episodes import KeptOpen, play
 from midstream import TEMPORARY, Agent, Limits
 from midstream.envs import load_env
@@ -74,8 +74,7 @@ async def run(options):
 
 def main():
     parser = shared_flags("bagel", __doc__, DEFAULT_MODEL)
-    parser.add_argument("--episodes", type=int, default=40)
-    parser.add_argument("--first", type=int, default=HELD_OUT, help="the first of their seeds")
+    episode_flags(parser, 40, HELD_OUT)
     parser.add_argument("--walks", type=int, default=20, help="episodes of exploring")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     options = parser.parse_args()

@@ -10,7 +10,7 @@ small cannot write code, so it is asked for a number, which is then clicked for 
 import asyncio
 import re
 
-from benchmarks.arms import shared_flags
+from benchmarks.arms import episode_flags, shared_flags
 from midstream.envs import load_env
 from midstream.messages import Message, Text
 from midstream.models import Request, load_model
@@ -46,8 +46,7 @@ async def run(options):
 
 def main():
     parser = shared_flags("marks", __doc__, "local:HuggingFaceTB/SmolVLM-500M-Instruct")
-    parser.add_argument("--episodes", type=int, default=30)
-    parser.add_argument("--first", type=int, default=HELD_OUT, help="the first of their seeds")
+    episode_flags(parser, 30, HELD_OUT)
     options = parser.parse_args()
     asyncio.run(run(options))
     options.rows.compare(ARMS, "clicked")

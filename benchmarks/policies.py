@@ -11,7 +11,7 @@ import asyncio
 import random
 import re
 
-from benchmarks.arms import shared_flags
+from benchmarks.arms import episode_flags, shared_flags
 from benchmarks.episodes import KeptOpen, go_on, play
 from midstream import TEMPORARY, Agent, Limits
 from midstream.environment import Outcome
@@ -93,8 +93,7 @@ async def run(options):
 
 def main():
     parser = shared_flags("policies", __doc__, DEFAULT_MODEL)
-    parser.add_argument("--episodes", type=int, default=20)
-    parser.add_argument("--first", type=int, default=HELD_OUT, help="the first of their seeds")
+    episode_flags(parser, 20, HELD_OUT)
     options = parser.parse_args()
     asyncio.run(run(options))
     options.rows.compare(ARMS, "parts", "replies", "pushes", "failed", "prompt_tokens")

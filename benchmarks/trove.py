@@ -20,7 +20,7 @@ from midstream import Agent, Limits
 from midstream.evals.answers import matches
 from midstream.evals.tasks import Task
 from midstream.learn.candidates import MODES, vote
-from midstream.learn.trove import Trimmed, Trove
+from midstream.learn.trove import Trove
 from midstream.models import load_model
 from midstream.models.default import DEFAULT_MODEL
 
@@ -102,7 +102,7 @@ async def run(options, tasks):
     agent = Agent(Seeded(options.model), toolbox=options.out / "toolbox", limits=limits)
     trove = Trove(agent, print, samples=1, trim_every=len(tasks) + 1)
     for task in (each for each in tasks if each.id not in options.rows.of("plain")):
-        [voted] = [event async for event in trove.run([task]) if not isinstance(event, Trimmed)]
+        [voted] = [event async for event in trove.run([task])]
         plain = [each for each in voted.candidates if each.mode == "skip"]
         plain += await trove.candidates(task, ["skip"] * (len(MODES) - 1))
         own = described(voted.candidates, task, options.show)
