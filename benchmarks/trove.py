@@ -102,11 +102,13 @@ async def run(options, tasks):
     agent = Agent(Seeded(options.model), toolbox=options.out / "toolbox", limits=limits)
     trove = Trove(agent, print, samples=1, trim_every=len(tasks) + 1)
     for task in (each for each in tasks if each.id not in options.rows.of("plain")):
-        [voted] = [event async for event in trove.run([task])]
-        plain = [each for each in voted.candidates if each.mode == "skip"]
-        plain += await trove.candidates(task, ["skip"] * (len(MODES) - 1))
-        own = described(voted.candidates, task, options.show)
-        options.rows.add("trove", task.id, **own, kept=len(voted.solved.created))
+        plain = []
+        # A run that stopped after this task's vote has none, and draws every plain sample.
+        async for voted in trove.run([task]):
+            own = described(voted.candidates, task, options.show)
+            options.rows.add("trove", task.id, **own, kept=len(voted.solved.created))
+            plain = [each for each in voted.candidates if each.mode == "skip"]
+        plain += await trove.candidates(task, ["skip"] * (len(MODES) - len(plain)))
         options.rows.add("plain", task.id, **described(plain, task, options.show))
 
 
@@ -115,9 +117,9 @@ def report(rows):
     own = [*rows.of("trove").values()]
     for place, mode in enumerate(MODES):
         print(f"{mode} samples right: {share(sum(x['samples'][place] for x in own), len(own))}")
-    for name, key in ("kept a function", "kept"), ("called one", "imported"):
-        right = [row["samples"][MODES.index("create") * (key == "kept")] for row in own if row[key]]
-        print(f"Samples that {name}: {len(right)}, of which {sum(right)} were right")
+    for mode, key in ("create", "kept"), ("import", "imported"):
+        right = [row["samples"][MODES.index(mode)] for row in own if row[key]]
+        print(f"Samples that {key} a function: {len(right)}, of which {sum(right)} were right")
 
 
 def main():

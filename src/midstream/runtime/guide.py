@@ -7,7 +7,7 @@ it is wrong, the decoder goes back to that name, and may write only real ones.
 import asyncio
 import re
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 
@@ -23,6 +23,7 @@ from midstream.runtime.aids.answers import AS_TEXT
 from midstream.runtime.aids.narrowing import Narrowing
 from midstream.runtime.context import StepContext
 from midstream.tools.edit import LARGEST_FILE
+from midstream.tools.tool import Tool
 from midstream.util.files import FileError, locate, read_file
 
 _PYTHON_FENCE = re.compile(r"```(python3?|py)\s*", re.IGNORECASE)
@@ -251,7 +252,7 @@ class ReplyGuide:
         aids, tools, kernel = self._aids, self._context.callable, self._context.kernel
         assert kernel
         is_repeat = (*self._statements, line.rstrip("\n")) == aids.last_block
-        if "shape" in aids.on and is_repeat and not self._may_repeat("\n".join(aids.last_block)):
+        if "shape" in aids.on and is_repeat and not self._may_repeat(aids.last_block):
             return Narrowing(0, narrowing.one_of([_ANSWER])), False
         calls, found = narrowing.calls_of(line, tools), Inspection()
         if calls and "names" in aids.on:
@@ -263,7 +264,7 @@ class ReplyGuide:
                 x for call in calls for x in narrowing.wrong_arguments(line, call, tools, choices)
             )
             found = Inspection(min(faults, default=None))
-            if found.wrong and found.wrong.kind == "value" and self._has_acted():
+            if found.wrong and found.wrong.kind == "value" and self._acts(self._statements):
                 # The model has not seen where its moves led, so any other value would be a guess.
                 return Narrowing(0, narrowing.LAST_FENCE), False
         elif not calls and {"names", "backtrack"} & aids.on:
@@ -274,15 +275,17 @@ class ReplyGuide:
         )
         return narrowed or None, found.harmless
 
-    def _has_acted(self) -> bool:
-        called = narrowing.tools_called("\n".join(self._statements), self._context.callable)
-        return not all(each.read_only for each in called)
+    def _called(self, statements: Sequence[str]) -> Sequence[Tool]:
+        return narrowing.tools_called("\n".join(statements), self._context.callable)
 
-    def _may_repeat(self, code: str) -> bool:
+    def _acts(self, statements: Sequence[str]) -> bool:
+        return not all(each.read_only for each in self._called(statements))
+
+    def _may_repeat(self, block: Sequence[str]) -> bool:
         """A poll may, and so may a move in an environment. Any other effect would happen twice."""
-        called = narrowing.tools_called(code, self._context.callable)
-        only_reads = all(each.read_only for each in called)
-        return "sleep" in code or bool(called and (only_reads or self._aids.choices))
+        if any("sleep" in each for each in block):
+            return True
+        return bool(self._aids.choices if self._acts(block) else self._called(block))
 
     async def _search(self, path: str | None) -> AsyncGenerator[str, None]:
         """An edit's SEARCH half, each line of which must come next in the file."""

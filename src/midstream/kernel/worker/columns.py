@@ -27,34 +27,44 @@ def of_columns(header: list[str], body: list[list[str]], task: str, is_whole: bo
         n for n, name in enumerate(header) if is_named(name, without_longer(name, header, task))
     ]
     shown = sorted(list(dict.fromkeys([*named, *range(len(header))]))[:MOST_COLUMNS])
-    samples, blank, notes, unnamed, names_numbers = [], [], [], [], False
     last = of_last_row(body) if is_whole else ""
     body = body[:-1] if last else body
-    for n in shown:
-        cells = [row[n] for row in body if n < len(row) and row[n].lower() not in MISSING]
-        texts = list(dict.fromkeys(cell for cell in cells if not NUMBER.fullmatch(cell)))
-        sample = quoted(texts[0]) if texts else brief(cells[0]) if cells else "None"
-        label, amounts = repr(header[n][:80]), of_amounts(texts)
-        samples.append(f"{label}: {sample}")
-        blank += [label] * (len(cells) < len(body) and n in named)
-        has_numbers = n in named and any(map(NUMBER.fullmatch, cells))
-        names_numbers |= has_numbers or (n in named and bool(amounts))
-        if n in named and (note := amounts or of_spellings(texts)):
-            notes.append(f"{label} {note}")
-        elif amounts:
-            unnamed.append(f"{label} {amounts}")
-        elif texts and has_numbers:
-            odd = listing([quoted(each) for each in texts[:3]], len(texts))
-            notes.append(f"{label} has numbers, and text: {odd}.")
-        elif 1 < len(texts) <= MOST_VALUES and (
-            n in named or any(is_named(x, task) for x in texts)
-        ):
-            notes.append(f"{label} is one of {', '.join(map(quoted, texts))}.")
+    columns = [Column(header[n], n in named, body, n) for n in shown]
+    samples = listing([f"{each.label}: {each.sample()}" for each in columns], len(header))
+    notes = [f"{each.label} {note}" for each in columns if (note := each.note(task))]
     # A task may say "revenue" of a column that is called "Amount".
-    notes += [] if names_numbers else unnamed[:MOST_UNNAMED]
-    notes += [f"Missing values in: {listing(blank[:MOST_VALUES], len(blank))}."] * bool(blank)
-    columns = f"Its columns, with a value:\n{{{listing(samples, len(header))}}}"
-    return "\n".join(filter(None, [columns, *notes, last]))
+    if not any(each.named and (each.has_numbers or each.amounts) for each in columns):
+        notes += [f"{each.label} {each.amounts}" for each in columns if each.amounts][:MOST_UNNAMED]
+    if blank := [each.label for each in columns if each.named and len(each.cells) < len(body)]:
+        notes.append(f"Missing values in: {listing(blank[:MOST_VALUES], len(blank))}.")
+    return "\n".join(filter(None, [f"Its columns, with a value:\n{{{samples}}}", *notes, last]))
+
+
+class Column:
+    def __init__(self, name: str, named: bool, body: list[list[str]], place: int) -> None:
+        self.label, self.named = repr(name[:80]), named
+        cells = (row[place] for row in body if place < len(row))
+        self.cells = [cell for cell in cells if cell.lower() not in MISSING]
+        self.texts = list(dict.fromkeys(x for x in self.cells if not NUMBER.fullmatch(x)))
+        self.has_numbers = any(map(NUMBER.fullmatch, self.cells))
+        self.amounts = of_amounts(self.texts)
+
+    def sample(self) -> str:
+        if self.texts:
+            return quoted(self.texts[0])
+        return brief(self.cells[0]) if self.cells else "None"
+
+    def note(self, task: str) -> str:
+        texts = self.texts
+        if self.amounts:
+            return self.amounts if self.named else ""
+        if self.named and (spellings := of_spellings(texts)):
+            return spellings
+        if self.named and texts and self.has_numbers:
+            return f"has numbers, and text: {listing([quoted(x) for x in texts[:3]], len(texts))}."
+        if 1 < len(texts) <= MOST_VALUES and (self.named or any(is_named(x, task) for x in texts)):
+            return f"is one of {', '.join(map(quoted, texts))}."
+        return ""
 
 
 def of_last_row(body: list[list[str]]) -> str:
