@@ -4,8 +4,8 @@
 
 Every arm has 50 commands. `chooser` plays them all, one at a time: the model goes on with the
 game's transcript, and its decoder is held to the admissible commands. `agent` has the environment's
-own prompt, and writes code. That is slower, so it has fewer games, and three replies in each. The
-games take the six types in turn.
+own prompt, and writes code. It has fewer games, and three replies in each. The games take the six
+types in turn.
 """
 
 import asyncio
@@ -28,27 +28,68 @@ from midstream.runtime.model_use import reply_text
 ARMS = ("random", "chooser", "agent")
 COMMANDS = 50
 REPLIES = 3
-# Constructed.
-EXAMPLE = """Your task is to: put a cool pear in shelf.
-You see a cabinet 1, a countertop 1, a fridge 1, a shelf 1, and a sinkbasin 1.
-> go to cabinet 1
-The cabinet 1 is closed.
-> open cabinet 1
-You open the cabinet 1. The cabinet 1 is open. In it, you see a bowl 1.
-> go to sinkbasin 1
-On the sinkbasin 1, you see a fork 2.
-> go to countertop 1
-On the countertop 1, you see a mug 1, and a pear 2.
-> take pear 2 from countertop 1
-You pick up the pear 2 from the countertop 1.
-> go to fridge 1
-The fridge 1 is closed.
-> cool pear 2 with fridge 1
-You cool the pear 2 using the fridge 1.
-> go to shelf 1
-On the shelf 1, you see nothing.
-> put pear 2 in/on shelf 1
-You have won."""
+TASK = "Your task is to: "
+# The examples are constructed. A game gets the one of its own type, as in ReAct.
+ROOM = "You see a cabinet 1, a desk 1, a fridge 1, a microwave 1, a shelf 1, and a sinkbasin 1."
+FINDING = [
+    ("go to desk 1", "On the desk 1, you see a desklamp 1, and a fork 2."),
+    ("go to cabinet 1", "The cabinet 1 is closed."),
+    ("open cabinet 1", "You open the cabinet 1. In it, you see a jar 2, a jar 1, and a pear 1."),
+    ("take jar 2 from cabinet 1", "You pick up the jar 2 from the cabinet 1."),
+]
+
+
+def placing(thing, there="nothing"):
+    return [
+        ("go to shelf 1", f"On the shelf 1, you see {there}."),
+        (f"put {thing} in/on shelf 1", f"You put the {thing} in/on the shelf 1."),
+    ]
+
+
+def treating(verb, place, seen):
+    treated = f"{verb} jar 2 with {place}", f"You {verb} the jar 2 using the {place}."
+    return [(f"go to {place}", seen), treated, *placing("jar 2")]
+
+
+EXAMPLES = {
+    "pick_and_place_simple": ("put some jar on shelf.", placing("jar 2")),
+    "pick_clean_then_place_in_recep": (
+        "put a clean jar in shelf.",
+        treating("clean", "sinkbasin 1", "On the sinkbasin 1, you see nothing."),
+    ),
+    "pick_cool_then_place_in_recep": (
+        "put a cool jar in shelf.",
+        treating("cool", "fridge 1", "The fridge 1 is closed."),
+    ),
+    "pick_heat_then_place_in_recep": (
+        "put a hot jar in shelf.",
+        treating("heat", "microwave 1", "The microwave 1 is closed."),
+    ),
+    "look_at_obj_in_light": (
+        "look at jar under the desklamp.",
+        [FINDING[0], ("use desklamp 1", "You turn on the desklamp 1.")],
+    ),
+    "pick_two_obj_and_place": (
+        "put two jar in shelf.",
+        [
+            *placing("jar 2"),
+            ("go to cabinet 1", "In the cabinet 1, you see a jar 1, and a pear 1."),
+            ("take jar 1 from cabinet 1", "You pick up the jar 1 from the cabinet 1."),
+            *placing("jar 1", "a jar 2"),
+        ],
+    ),
+}
+
+
+def cue(goal):
+    """Without the goal before each command, a small model walks past the thing that it needs."""
+    return f"To {goal.removesuffix('.')} >"
+
+
+def example(game):
+    goal, turns = EXAMPLES[task_type(game)]
+    played = "".join(f"{cue(goal)} {command}\n{said}\n" for command, said in [*FINDING, *turns])
+    return f"{TASK}{goal}\n{ROOM}\n{played}You have won."
 
 
 def task_type(game):
@@ -63,30 +104,31 @@ def sample(folder, n):
     return [game for each in rounds for game in each if game][:n]
 
 
-async def at_random(env, seed, options):
+async def at_random(env, game, seed, options):
     await walk(env, explorer("chance", seed), COMMANDS)
 
 
-async def by_choosing(env, seed, options):
+async def by_choosing(env, game, seed, options):
     async def guide(decode):
         transcript, chance = "", random.Random(seed)
         while not env.done:
             listed = " | ".join(json.dumps(f" {each}\n") for each in await env.commands())
             # A seed makes it sample. Greedy, it would go back and forth between two places.
-            texts = decode(f"{transcript}>", f"start: {listed}", chance.randrange(1, 2**31))
+            texts = decode(transcript + cue(goal), f"start: {listed}", chance.randrange(1, 2**31))
             command = "".join([text async for text in texts])
             await env.do(command)
-            yield (turn := f">{command}{await env.said()}\n")
+            yield (turn := f"{cue(goal)}{command}{await env.said()}\n")
             transcript += turn
 
-    task = f"{await env.reset()}\n{(await env.observe()).text}"
+    goal = (await env.reset()).removeprefix(TASK)
+    task = f"{TASK}{goal}\n{(await env.observe()).text}"
     rules = env.instructions.partition("\n")[0]
-    request = Request(f"{rules}\n\n{EXAMPLE}", (Message("user", (Text(task),)),), guide=guide)
+    request = Request(f"{rules}\n\n{example(game)}", (Message("user", (Text(task),)),), guide=guide)
     played = await reply_text(load_model(options.model), request, 10**5)
     print(*[task, played] * options.show, sep="\n")
 
 
-async def by_agent(env, seed, options):
+async def by_agent(env, game, seed, options):
     model, limits = load_model(options.model, prompt_lookup=True), Limits(reply_tokens=200)
     agent = Agent(
         model, env=KeptOpen(env), limits=limits, check=go_on, workspace=TEMPORARY, log=False
@@ -103,7 +145,7 @@ async def run(options):
                 continue
             env = load_env(f"alfworld:{game}", steps=COMMANDS)
             try:
-                await players[arm](env, seed, options)
+                await players[arm](env, game, seed, options)
                 outcome = await env.outcome()
                 options.rows.add(arm, id, right=outcome.success, **outcome.metrics)
             finally:
