@@ -340,6 +340,17 @@ async def test_a_role_with_code_gets_its_data_in_variables(tmp_path, read_only):
     assert (tmp_path / "x").exists() != read_only
 
 
+async def test_a_roles_data_hides_no_tool_of_its_own_or_of_its_caller(tmp_path):
+    def shout(text: str) -> str:
+        return text.upper()
+
+    model = ScriptedModel(python("final_answer(shout(shout_3) + shout_2 + helper_2)"))
+    helper = Agent(model, name="helper", tools=[shout])
+    code = "final_answer([helper('Go.', shout='a', shout_2='b', helper='c'), callable(helper)])"
+    assert (await run(tmp_path, python(code), tools=[helper])).result.answer == ["Abc", True]
+    assert "shout_3: str 'a'" in model.requests[0].messages[0].text
+
+
 @pytest.mark.parametrize(
     "loop",
     [

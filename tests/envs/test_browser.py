@@ -160,6 +160,25 @@ async def test_a_form_is_filled_and_sent_from_one_observation(browser, site):
         await browser.click(seen.id("Send"))
 
 
+@pytest.mark.parametrize(
+    ("control", "advice"),
+    [
+        ("input type=radio", "Click the radio that you want"),
+        ("input type=checkbox", "Click the checkbox that you want"),
+        ("div role=option tabindex=0", "Click the option that you want"),
+        ("input", "Type in it with fill"),
+        ("textarea", "Type in it with fill"),
+        ("input role=combobox", "Click it, then click an option"),
+        ("input readonly", "Click it, then click an option"),
+        ("button", "Click it, then click an option"),
+    ],
+)
+async def test_selecting_in_what_is_no_list_says_what_works_there(browser, site, control, advice):
+    seen = await show(browser, site, f"<{control} aria-label=Bed>x")
+    with pytest.raises(MidstreamError, match=advice):
+        await browser.select(seen.id("Bed"), "Two")
+
+
 async def test_an_id_never_reaches_something_else(browser, site):
     seen = await show(browser, site, """<li><b id=who>Ann</b>
         <button onclick="hits.append(who.innerText); who.innerText = 'Bob'">Delete</button></li>

@@ -56,7 +56,7 @@ from midstream.tools.invoke import check
 from midstream.tools.tool import Tool
 from midstream.tools.toolbox import Function, usable
 from midstream.tools.toolset import ToolSet
-from midstream.util.names import identifiers
+from midstream.util.names import avoiding, identifiers
 
 
 class AgentRun:
@@ -336,7 +336,10 @@ class AgentRun:
         """Put the task's data in variables. Returns what the model is told of it."""
         if not (task.variables and self.agent.code and self.handle.kernel):
             return inlined(task.variables)
-        shapes = await self.handle.kernel.put(task.variables, rename=bool(self._roles))
+        # A variable with a tool's name would hide that tool, from the role's callers too.
+        tools = {tool.name for each in self._chain for tool in each._bindings}
+        data = avoiding(tools, task.variables) if self._roles else task.variables
+        shapes = await self.handle.kernel.put(data, rename=bool(self._roles))
         self.shared.checkpointer.variables_changed()
         return f"\n\nIts data is in these variables:\n{describe_variables(shapes)}"
 

@@ -5,8 +5,12 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from functools import lru_cache
+from itertools import count
+from typing import TypeVar
+
+T = TypeVar("T")
 
 MAX_LENGTH = 64
 PROVIDER_NAME = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_LENGTH}}}")
@@ -34,6 +38,16 @@ def identifiers(names: Iterable[str]) -> dict[str, str]:
         name: legal if legal == name or owners[legal] == 1 else _stamped(legal, name)
         for name, legal in found.items()
     }
+
+
+def avoiding(taken: Container[str], values: Mapping[str, T]) -> dict[str, T]:
+    """The same values, with a number after each name that is taken."""
+
+    def free(name: str) -> str:
+        numbered = (f"{name}_{number}" for number in count(2))
+        return next(each for each in numbered if each not in taken and each not in values)
+
+    return {free(name) if name in taken else name: value for name, value in values.items()}
 
 
 def _stamped(legal: str, name: str) -> str:

@@ -79,7 +79,7 @@ class Element:
 
     async def select(self, wanted: list[str]) -> None:
         if not await self.handle.evaluate("e => e.localName === 'select'"):
-            raise MidstreamError(f"[{self.id}] lists no options. Click it, then click an option.")
+            raise MidstreamError(f"[{self.id}] lists no options. {await self._instead_of_select()}")
         found = await script.call(self.frame, "options", {"element": self.handle, "wanted": wanted})
         if "labels" in found:
             nearest = get_close_matches(" ".join(wanted), found["labels"], 10, cutoff=0)
@@ -87,6 +87,16 @@ class Element:
                 f"[{self.id}] has no such option. Nearest: {', '.join(map(quoted, nearest))}."
             )
         await self.handle.select_option(index=found["indexes"], timeout=_ACT_MS)
+
+    async def _instead_of_select(self) -> str:
+        role, is_field = await self.handle.evaluate(
+            "e => [e.role ?? e.type, e.matches(':read-write:not([aria-haspopup])')]"
+        )
+        if role in ("checkbox", "radio", "switch", "option"):
+            return f"Click the {role} that you want, by its own id."
+        if is_field and role != "combobox":
+            return f'Type in it with fill({self.id}, "text").'
+        return "Click it, then click an option."
 
     async def _pointed_at(self) -> ElementHandle:
         if self.label < 0:
