@@ -1,25 +1,22 @@
 """Code against JSON actions (CodeAct): one model, the same tools and the same limit of turns.
 
-The tasks are constructed, on invented data, and each needs two to four calls.
+    python -m benchmarks.codeact
 
-python -m benchmarks.codeact MODEL --out DIR [--tasks N] [--seed N]
-python -m benchmarks.codeact --out DIR --report
+The tasks are constructed, on invented data, and each needs two to four calls.
 """
 
-import argparse
 import json
 import random
 import re
-import sys
 from contextlib import suppress
-from pathlib import Path
 
-from midstream import Agent, Limits, tool
-from midstream.evals import Report, Task, evaluate
-from midstream.evals.statistics import paired
+from benchmarks.arms import answered, shared_flags
+from midstream import TEMPORARY, Agent, Limits, tool
+from midstream.evals import Task
 from midstream.models import ScriptedModel, load_model
+from midstream.models.default import DEFAULT_MODEL
 
-BATCH = 8
+ARMS = ("json", "code")
 LIMITS = Limits(steps=6, reply_tokens=200)
 INSTRUCTIONS = "The final answer is a number alone."
 
@@ -105,8 +102,8 @@ class BareCalls:
     Otherwise a small model's JSON would lose on its wrapping, before any task was tried.
     """
 
-    def __init__(self, name):
-        self.name, self.model = name, load_model(name)
+    def __init__(self, model):
+        self.name, self.model = model.name, model
 
     async def stream(self, request):
         deltas = [delta async for delta in self.model.stream(request)]
@@ -119,75 +116,31 @@ class BareCalls:
         for delta in [*(d for d in deltas if not (calls and isinstance(d, str))), *calls]:
             yield delta
 
-    async def aclose(self):
-        if close := getattr(self.model, "aclose", None):
-            await close()
 
-
-def run(options, coast, tasks):
+def run(options):
+    coast, model = Coast(options.seed), load_model(options.model)
+    tasks = coast.tasks(options.tasks)
     shared = {"tools": coast.tools(), "instructions": INSTRUCTIONS, "limits": LIMITS}
-    calls = Agent(BareCalls(options.model), code=False, **shared)
-    code = Agent(options.model, protocol="fence", **shared)
-
-    def show(attempt):
-        print(attempt.task, attempt.success, f"{attempt.seconds:.0f} s", attempt.detail, flush=True)
-
-    # Each arm takes a batch at a time, as a local server keeps only the last prompt's prefix.
-    for number, start in enumerate(range(0, len(tasks), BATCH)):
-        arms = [("json", calls), ("code", code)]
-        for name, agent in reversed(arms) if number % 2 else arms:
-            done = evaluate(agent, tasks[: start + BATCH], out=options.out / name, on_attempt=show)
-            if done.missing:
-                sys.exit(f"{name}: faults left {done.missing} attempts to make.")
-
-
-def report(out, tasks):
-    arms = [
-        {each.task: each for each in Report.read(out / name).attempts if not each.is_fault}
-        if (out / name).is_dir()
-        else {}
-        for name in ("json", "code")
-    ]
-    both = [task for task in tasks if all(task.id in arm for arm in arms)]
-    print(f"{len(both)} constructed tasks, in pairs. Means, and code - JSON with its 95% interval.")
-    measures = {
-        "success": lambda attempt, task: attempt.success,
-        # A reply in words may hold several numbers, which the strict judge will not pick among.
-        "last number right": lambda attempt, task: (
-            re.findall(r"\d+", str(attempt.answer))[-1:] == [str(task.answer)]
-        ),
-        "turns": lambda attempt, task: attempt.steps,
-        "tokens in": lambda attempt, task: attempt.input_tokens,
-        "tokens out": lambda attempt, task: attempt.output_tokens,
-    }
-    for name, measure in measures.items() if both else ():
-        a, b = ([measure(arm[task.id], task) for task in both] for arm in arms)
-        change = paired(a, b)
-        print(
-            f"{name:18} JSON {sum(a) / len(a):7.2f}  code {sum(b) / len(b):7.2f}  "
-            f"{change.difference:+.2f} ({change.low:+.2f} to {change.high:+.2f}), p {change.p:.2g}"
-        )
-    for kind in dict.fromkeys(task.id.partition("-")[0] for task in both):
-        ids = [task.id for task in both if task.id.startswith(kind)]
-        a, b = (sum(arm[id].success for id in ids) for arm in arms)
-        print(f"{kind:6} JSON {a}/{len(ids)}  code {b}/{len(ids)}")
+    shared |= {"workspace": TEMPORARY, "log": False}
+    agents = Agent(BareCalls(model), code=False, **shared), Agent(model, protocol="fence", **shared)
+    for arm, agent in zip(ARMS, agents, strict=True):
+        for task in (each for each in tasks if each.id not in options.rows.of(arm)):
+            answer, costs = answered(agent, task.task, options.show)
+            # The JSON arm answers in words, which may hold several numbers.
+            right = re.findall(r"\d+", str(answer))[-1:] == [str(task.answer)]
+            options.rows.add(arm, task.id, kind=task.id.partition("-")[0], right=right, **costs)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?")
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--tasks", type=int, default=20, choices=range(1, 33), metavar="1-32")
+    parser = shared_flags("codeact", __doc__, DEFAULT_MODEL)
+    parser.add_argument("--tasks", type=int, default=32, choices=range(1, 33), metavar="1-32")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--report", action="store_true", help="only report what is saved")
     options = parser.parse_args()
-    if not (options.model or options.report):
-        parser.error("name a model, or pass --report")
-    coast = Coast(options.seed)
-    tasks = coast.tasks(options.tasks)
-    if not options.report:
-        run(options, coast, tasks)
-    report(options.out, tasks)
+    run(options)
+    options.rows.compare(ARMS, "steps", "input_tokens", "output_tokens")
+    for kind in dict.fromkeys(row["kind"] for row in options.rows):
+        print(kind)
+        options.rows.compare(ARMS, kind=kind)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Distinct states that each explorer reaches on Touchdown's street graph. No model is used.
 
-    python -m benchmarks.curiosity TOUCHDOWN --out FOLDER
+    python -m benchmarks.curiosity TOUCHDOWN
 
 An explorer sees only the observation's text and the choices. States, each a place and a heading,
 are counted from the environment's true state. Both sources of noise are constructed: `screen` adds
@@ -10,11 +10,12 @@ an action that shows random colours, and `clock` adds a fresh number to every ob
 
 import argparse
 import asyncio
-import json
 import random
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
+from benchmarks.arms import episode_flags, rows_flag
 from midstream import tool
 from midstream.envs import Choice, Observation
 from midstream.envs.streets.city import find_city
@@ -69,25 +70,18 @@ async def measure(city, steps, noise, arm, seed):
 def report(rows):
     print("| Noise | Explorer | Seeds | States | Over chance (95%) | Places | Watching |")
     print("|---|---|---|---|---|---|---|")
+    runs = {arm: rows.of(arm) for arm in ARMS}
     for noise in NOISES:
-        runs = {
-            arm: {row["seed"]: row for row in rows if (row["noise"], row["arm"]) == (noise, arm)}
-            for arm in ARMS
-        }
-        seeds = sorted(set.intersection(*map(set, runs.values())))
-        for arm in ARMS if seeds else ():
-            states, places, watched, chance = (
-                [runs[who][seed][key] for seed in seeds]
-                for who, key in [
-                    (arm, "states"),
-                    (arm, "places"),
-                    (arm, "watched"),
-                    ("chance", "states"),
-                ]
+        ids = [id for id in runs["chance"] if id.startswith(noise)]
+        ids = [id for id in ids if all(id in each for each in runs.values())]
+        chance = [runs["chance"][id]["states"] for id in ids]
+        for arm in ARMS if ids else ():
+            states, places, watched = (
+                [runs[arm][id][key] for id in ids] for key in ("states", "places", "watched")
             )
             gain = paired(chance, states)
             print(
-                f"| {noise} | {arm} | {len(seeds)} | {fmean(states):.0f} "
+                f"| {noise} | {arm} | {len(ids)} | {fmean(states):.0f} "
                 f"| {gain.difference:+.0f} ({gain.low:+.0f} to {gain.high:+.0f}) "
                 f"| {fmean(places):.0f} | {fmean(watched):.0%} |"
             )
@@ -96,26 +90,15 @@ def report(rows):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=0)
+    rows_flag(parser, "curiosity")
+    episode_flags(parser, 20, 0)
     parser.add_argument("--steps", type=int, default=500)
-    parser.add_argument("--report", action="store_true")
-    args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    saved = args.out / f"{args.steps}-steps.jsonl"
-    saved.touch()
-    rows = [json.loads(line) for line in saved.read_text().splitlines()]
-    finished = {(row["seed"], row["noise"], row["arm"]) for row in rows}
-    seeds = () if args.report else range(args.first_seed, args.first_seed + args.seeds)
-    city = find_city(args.data)
-    for seed, noise, arm in ((s, n, a) for s in seeds for n in NOISES for a in ARMS):
-        if (seed, noise, arm) not in finished:
-            figures = await measure(city, args.steps, noise, arm, seed)
-            rows.append({"seed": seed, "noise": noise, "arm": arm, **figures})
-            with saved.open("a") as file:
-                print(json.dumps(rows[-1]), file=file)
-    report(rows)
+    options = parser.parse_args()
+    city, seeds = find_city(options.data), range(options.first, options.first + options.episodes)
+    for seed, noise, arm in product(seeds, NOISES, ARMS):
+        if (id := f"{noise}:{seed}") not in options.rows.of(arm):
+            options.rows.add(arm, id, **await measure(city, options.steps, noise, arm, seed))
+    report(options.rows)
 
 
 if __name__ == "__main__":

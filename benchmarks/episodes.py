@@ -29,7 +29,8 @@ async def play(agent, seed, replies, show):
         events.append(event)
         if show and isinstance(event, e.MessageAdded):
             print(f"{'/'.join(event.roles)}> {event.message.text}", flush=True)
-        if isinstance(event, e.StepEnded) and len(of(e.StepEnded)) >= replies:
+        # A caller's reply counts from its start, as it ends only after those of its roles.
+        if isinstance(event, e.StepEnded) and len(of(e.StepStarted)) >= replies:
             chat.cut()
 
     async with agent.conversation(seed=seed, on_event=watch) as chat:

@@ -17,6 +17,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean
 
+from benchmarks.arms import rows_flag, write_lines
 from midstream import Agent
 from midstream.evals.statistics import paired
 from midstream.learn.message_logs import read_episodes
@@ -53,8 +54,9 @@ async def induce(episodes, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", type=Path)
-    path = parser.parse_args().path
-    path = path / "gpt-4o-airline.json" if path.is_dir() else path
+    rows_flag(parser, "next_call", Path)
+    options = parser.parse_args()
+    path = options.path / "gpt-4o-airline.json" if options.path.is_dir() else options.path
     ids = [record["task_id"] for record in json.loads(path.read_bytes())]
     runs = [(id, run) for id, run in zip(ids, read_episodes(path), strict=True) if run.reward]
     hits = defaultdict(lambda: defaultdict(list))
@@ -73,6 +75,7 @@ def main():
                     hits["bigram"][id].append(bigram == calls[at])
                     guess = following(retrieved, calls[:at], at) or bigram
                     hits["workflows"][id].append(guess == calls[at])
+    write_lines(options.rows, ({"arm": arm, "outcomes": each} for arm, each in hits.items()))
     for name, by_task in hits.items():
         every = [hit for each in by_task.values() for hit in each]
         print(f"{name}: {sum(every)} of {len(every)} calls ({fmean(every):.1%})")

@@ -31,7 +31,7 @@ TASKS = [
 ]
 ARMS = ("flat", "stack")
 PARTS = 3
-HELD_OUT = 1_000
+HELD_OUT = 2_000
 LIMITS = Limits(steps=7, reply_tokens=120, answers=7, depth=2)
 ROOT = """---
 actions: false
@@ -62,7 +62,9 @@ class Chain(MiniWob):
         if self.done and not was_done and self._reward >= 1:
             self._parts_done += 1
             if self._parts_done < PARTS:
+                ids = self._ids  # As on one site, no id is given twice.
                 await super().reset(self._seeds[self._parts_done])
+                self._ids = ids
 
     async def outcome(self, answer=None):
         return Outcome(self._parts_done == PARTS, {"parts": self._parts_done})

@@ -18,7 +18,7 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.arms import read_lines
+from benchmarks.arms import read_lines, rows_flag, write_lines
 from midstream import Agent, Limits, Tool
 from midstream.models import ScriptedModel
 from midstream.search.functions import ToolSearch
@@ -26,6 +26,7 @@ from midstream.search.index import Index
 from midstream.tools.toolset import ToolSet
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RANKS = (1, 5, 10)
 TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 Queries = list[tuple[str, set[str]]]
@@ -61,18 +62,20 @@ def bfcl(folder: Path) -> tuple[list[dict], dict[str, Queries]]:
     return list(functions.values()), sets
 
 
-def report_recall(label: str, index: Index, queries: list[tuple[str, set]], key) -> None:
+def recalls(label: str, index: Index, queries: Queries, key) -> list[list[int]]:
+    """For each query, the right tools: in all, and among the best 1, 5 and 10."""
     index.search("first", 1)
-    recalls, seconds = {1: [], 5: [], 10: []}, []
+    outcomes, seconds = [], []
     for query, wanted in queries:
         began = time.perf_counter()
         found = index.search(query, 10)
         seconds.append(time.perf_counter() - began)
-        for k, values in recalls.items():
-            values.append(len(wanted & {*map(key, found[:k])}) / len(wanted))
-    margin = 1.96 * statistics.stdev(recalls[10]) / len(queries) ** 0.5
-    figures = "  ".join(f"@{k} {statistics.mean(values):.3f}" for k, values in recalls.items())
+        outcomes.append([len(wanted), *(len(wanted & {*map(key, found[:k])}) for k in RANKS)])
+    at = {k: [each[place] / each[0] for each in outcomes] for place, k in enumerate(RANKS, 1)}
+    margin = 1.96 * statistics.stdev(at[10]) / len(queries) ** 0.5
+    figures = "  ".join(f"@{k} {statistics.mean(values):.3f}" for k, values in at.items())
     print(f"{label:42} n={len(queries):<4} {figures} ±{margin:.3f}  {milliseconds(seconds)}")
+    return outcomes
 
 
 def milliseconds(seconds: list[float]) -> str:
@@ -80,15 +83,16 @@ def milliseconds(seconds: list[float]) -> str:
     return f"median {1000 * statistics.median(seconds):.1f} ms, p95 {1000 * slow:.1f} ms"
 
 
-def tools_recall(functions: list[dict], sets: dict[str, Queries], embeddings: str | None) -> None:
+def tools_recall(functions: list[dict], sets: dict[str, Queries], embeddings: str | None):
     tools = ToolSet(map(as_tool, functions))
     search = ToolSearch(tools, [*tools], ())
     print(f"BFCL: recall among {len(tools):,} tools")
     for model in dict.fromkeys([None, embeddings]):
         index = Index(search.index.entries, model)
         for name, queries in sets.items():
-            label = f"{name}, {'with embeddings' if model else 'BM25'}"
-            report_recall(label, index, queries, lambda entry: tools.get(entry.name).name)
+            arm = "embeddings" if model else "bm25"
+            outcomes = recalls(f"{name}, {arm}", index, queries, lambda x: tools.get(x.name).name)
+            yield {"arm": arm, "id": name, "outcomes": outcomes}
 
 
 def thousand(functions: list[dict]) -> list[Tool]:
@@ -147,9 +151,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bfcl", type=Path)
     parser.add_argument("--embeddings", metavar="MODEL")
+    rows_flag(parser, "retrieval", Path)
     arguments = parser.parse_args()
     functions, sets = bfcl(arguments.bfcl)
-    tools_recall(functions, sets, arguments.embeddings)
+    write_lines(arguments.rows, tools_recall(functions, sets, arguments.embeddings))
     tools, tasks = thousand(functions), [task for each in sets.values() for task, _ in each]
     with tempfile.TemporaryDirectory() as workspace:
         asyncio.run(prompt_sizes(tools, tasks, workspace))

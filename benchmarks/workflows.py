@@ -1,6 +1,6 @@
 """Workflow memory on and off, on the same held-out tasks. The shop and its tasks are constructed.
 
-Run as `python -m benchmarks.workflows --model NAME --out FOLDER`.
+    python -m benchmarks.workflows
 
 This is the offline setting. Four families of task have reference solutions, which are run as
 scripts, checked against the true answer, and induced by rule. The model is then tried on:
@@ -9,21 +9,19 @@ scripts, checked against the true answer, and induced by rule. The model is then
 - new families, of which memory holds no run. Only sub-routines leak, such as finding the orders.
 """
 
-import argparse
 import asyncio
-import json
 import random
-import tempfile
-from pathlib import Path
-from statistics import fmean
 
-from midstream import Agent, Limits, tool
+from benchmarks.arms import answered, shared_flags
+from midstream import TEMPORARY, Agent, Limits, tool
 from midstream.evals.answers import matches
-from midstream.evals.statistics import paired, wilson
 from midstream.learn.episodes import Recorder
 from midstream.learn.workflows import Memory
-from midstream.models import ScriptedModel
+from midstream.models import ScriptedModel, load_model
+from midstream.models.default import DEFAULT_MODEL
 
+ARMS = ("off", "on")
+LIMITS = Limits(steps=3, reply_tokens=300, output_chars=400, timeout=10)
 chance = random.Random(0)
 CITIES = ["Oslo", "Lima", "Perth", "Cork", "Graz", "Turin"]
 PRODUCTS = {
@@ -130,12 +128,12 @@ def true_answer(solution):
     return answers[0]
 
 
-async def train(skills, workspace):
+async def train(skills):
     recorder = Recorder()
     for wording, _, solution in FAMILIES:
         for number in TRAINING if wording else ():
             model = ScriptedModel(f"```python\n{filled(solution, number)}\n```")
-            agent = Agent(model, tools=TOOLS, workspace=workspace, log=False)
+            agent = Agent(model, tools=TOOLS, workspace=TEMPORARY, log=False)
             result = await agent.arun(filled(wording, number), on_event=recorder)
             recorder.episodes[-1].reward = result.answer == true_answer(filled(solution, number))
     memory = Memory(Agent(skills=skills), print, judge="reward")
@@ -144,75 +142,30 @@ async def train(skills, workspace):
         memory.keep(proposal)
 
 
-async def attempt(agent, number):
-    trained, wording, solution = FAMILIES[number % len(FAMILIES)]
-    events = []
-    result = await agent.arun(filled(wording, number), on_event=events.append)
-    return {
-        "family": "known" if trained else "new",
-        "right": result.status == "answered"
-        and matches(result.answer, true_answer(filled(solution, number))),
-        "steps": sum(event.type == "step_ended" for event in events),
-        "output tokens": result.usage.output_tokens,
-        "input tokens": result.usage.input_tokens,
-        "messages": [event.message.text for event in events if event.type == "message_added"],
-    }
-
-
-async def run(options):
-    skills, results = options.out / "skills", options.out / "results.jsonl"
-    with tempfile.TemporaryDirectory() as workspace:
-        if not results.exists():
-            await train(skills, workspace)
-        done = saved(options.out)
-        limits = Limits(steps=options.steps, reply_tokens=130, output_chars=400, timeout=10)
-        for number in (TRIALS if options.set_aside else TESTS)[: options.n]:
-            for arm, folder in {"off": None, "on": skills}.items():
-                if (number, arm) in done:
-                    continue
-                shared = {"tools": TOOLS, "workspace": workspace, "limits": limits, "log": False}
-                row = await attempt(Agent(options.model, skills=folder, **shared), number)
-                with results.open("a") as file:
-                    print(json.dumps({"number": number, "arm": arm, **row}), file=file)
-                print(number, arm, row["family"], row["right"], flush=True)
-
-
-def saved(out):
-    lines = (out / "results.jsonl").read_text() if (out / "results.jsonl").exists() else ""
-    return {(row["number"], row["arm"]): row for row in map(json.loads, lines.splitlines())}
-
-
-def report(out):
-    rows = saved(out)
-    pairs = [(rows[number, "off"], row) for (number, arm), row in rows.items() if arm == "on"]
-    for family in ("all", "known", "new"):
-        chosen = [pair for pair in pairs if family in ("all", pair[0]["family"])]
-        print(f"{family} families: n = {len(chosen)}")
-        for measure in ("right", "steps", "output tokens", "input tokens") if chosen else ():
-            off, on = ([pair[side][measure] for pair in chosen] for side in (0, 1))
-            gap = paired(off, on)
-            print(
-                f"  {measure}: {fmean(off):.2f} off, {fmean(on):.2f} on; "
-                f"{gap.difference:+.2f} ({gap.low:+.2f} to {gap.high:+.2f}), p = {gap.p:.3f}"
-            )
-            if measure == "right":
-                bounds = (bound for arm in (off, on) for bound in wilson(sum(arm), len(arm)))
-                print("    off {:.2f} to {:.2f}, on {:.2f} to {:.2f}".format(*bounds))
+def run(options):
+    if not (skills := options.out / "skills").exists():
+        asyncio.run(train(skills))
+    model = load_model(options.model)
+    shared = {"tools": TOOLS, "workspace": TEMPORARY, "limits": LIMITS, "log": False}
+    numbers = (TRIALS if options.set_aside else TESTS)[: options.tasks]
+    for arm, folder in zip(ARMS, (None, skills), strict=True):
+        agent = Agent(model, skills=folder, **shared)
+        for number in (each for each in numbers if each not in options.rows.of(arm)):
+            trained, wording, solution = FAMILIES[number % len(FAMILIES)]
+            answer, costs = answered(agent, filled(wording, number), options.show)
+            right = matches(answer, true_answer(filled(solution, number)))
+            options.rows.add(arm, number, known=bool(trained), right=right, **costs)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="ollama:smollm2:1.7b")
-    parser.add_argument("--n", type=int, default=24)
-    parser.add_argument("--steps", type=int, default=3)
+    parser = shared_flags("workflows", __doc__, DEFAULT_MODEL)
+    parser.add_argument("--tasks", type=int, default=24)
     parser.add_argument("--set-aside", action="store_true", help="use the tasks for trying prompts")
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--report", action="store_true")
     options = parser.parse_args()
-    if not options.report:
-        options.out.mkdir(parents=True, exist_ok=True)
-        asyncio.run(run(options))
-    report(options.out)
+    run(options)
+    for families, only in ("All", {}), ("Known", {"known": True}), ("New", {"known": False}):
+        print(f"{families} families")
+        options.rows.compare(ARMS, "steps", "input_tokens", "output_tokens", **only)
 
 
 if __name__ == "__main__":
