@@ -62,7 +62,7 @@ def main():
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS[:-1])
     parser.add_argument("--embeddings", default=USUAL_MODEL)
     parser.add_argument("--reranker", default=USUAL_RERANKER)
-    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--trained", type=Path, default=Path(".venv/retriever"))
     parser.add_argument("--rows", type=Path, default=Path("benchmarks/rows/doc_search.jsonl"))
     options = parser.parse_args()
