@@ -8,6 +8,7 @@ DATA holds questions.jsonl, labels.jsonl and tables/. A run goes on from the row
 import argparse
 import json
 import time
+from importlib.metadata import distributions
 from pathlib import Path
 
 from benchmarks.dabench import peers
@@ -78,6 +79,9 @@ def main():
     parser.add_argument("--timed", action="store_true", help="Read no cached reply.")
     parser.add_argument("--show", action="store_true", help="Print each conversation.")
     options = parser.parse_args()
+    # Without them a run still ends, with a lower score and no word of why.
+    if missing := set(peers.PACKAGES) - {each.name for each in distributions()}:
+        parser.error(f"the questions need: pip install {' '.join(sorted(missing))}")
     options.rows.touch()
     rows = [json.loads(line) for line in options.rows.read_text().splitlines()]
     for task, level, found in run(options, rows):
