@@ -119,6 +119,7 @@ async def test_the_standby_holds_nothing_that_the_code_has_closed(kernel):
 
 JOBS = """
     import concurrent.futures as cf, multiprocessing.pool, threading, time
+    open("ticks", "w").close()  # A job may be stopped before its first tick.
     def job(n):
         print("go")
         while True:

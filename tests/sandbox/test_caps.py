@@ -132,7 +132,7 @@ def test_nothing_outlives_a_killed_host(machine):
 def test_a_sleeping_sandbox_is_not_weighed_again_until_it_runs(monkeypatch):
     monkeypatch.setattr(processes, "MAX_IDLE", 3600)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        family = processes.ProcessTree(child.pid, is_bubblewrap=False)
+        family = processes.ProcessTree(child.pid, reaper=child.pid, is_bubblewrap=False)
         eventually(lambda: not family.may_have_run())
         child.stdin.write(b"up\n")
         child.stdin.flush()
@@ -145,7 +145,10 @@ def test_under_bubblewrap_the_machine_is_searched_only_for_someone_missing(monke
         pytest.skip("Bubblewrap does not work here.")
     tree = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
     command = ["bwrap", *bubblewrap.ISOLATE, *tree, "/bin/sh"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE),  # An unrelated process must not count.
+    ):
 
         def run(line):
             child.stdin.write(line + b"; echo\n")
@@ -153,7 +156,7 @@ def test_under_bubblewrap_the_machine_is_searched_only_for_someone_missing(monke
             child.stdout.readline()
 
         run(b":")
-        family = processes.ProcessTree(child.pid, is_bubblewrap=True)
+        family = processes.ProcessTree(child.pid, reaper=child.pid, is_bubblewrap=True)
         first = [each.pid for each in family.living()]
         assert len(first) == 3
         with monkeypatch.context() as patched:

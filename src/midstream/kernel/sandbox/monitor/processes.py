@@ -67,8 +67,9 @@ def _session(pid: int) -> int:
 class ProcessTree:
     """Finds new descendants without reading about every process on the machine each time."""
 
-    def __init__(self, child: int, *, is_bubblewrap: bool) -> None:
-        self._child, self._is_bubblewrap = child, is_bubblewrap
+    def __init__(self, child: int, *, reaper: int, is_bubblewrap: bool) -> None:
+        """The reaper inherits the tree's orphans, so all of its children count as members."""
+        self._child, self._reaper, self._is_bubblewrap = child, reaper, is_bubblewrap
         self._members = [child]  # Oldest first.
         self._unrelated = {0}
         self._newest = b""
@@ -119,7 +120,7 @@ class ProcessTree:
         return found
 
     def _search(self, expected: int) -> None:
-        """With a expected, it tries the newest first, and stops when nobody is missing."""
+        """Given a number to expect, it tries the newest first, and stops when nobody is missing."""
         pids, known = all_pids(), len(self._members)
         self._unrelated &= {0, *pids}
         unknown = sorted(set(pids) - self._unrelated - set(self._members))
@@ -130,7 +131,7 @@ class ProcessTree:
         self._members[known:] = sorted(self._members[known:])
 
     def _adopt(self, unknown: list[int]) -> None:
-        ours = {os.getpid(), *self._members}
+        ours = {self._reaper, *self._members}
         for process in filter(None, map(look_up, unknown)):
             if process.parent in ours:
                 ours.add(process.pid)

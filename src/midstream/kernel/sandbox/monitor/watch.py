@@ -23,7 +23,7 @@ def watch(plan: LaunchPlan, child: int, blocked: tuple[int, ...]) -> None:
     for number in blocked:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
-    tree = ProcessTree(child, is_bubblewrap=bool(plan.bubblewrap))
+    tree = ProcessTree(child, reaper=os.getpid(), is_bubblewrap=bool(plan.bubblewrap))
     due, code = time.monotonic() + TICK, None
     sources, ready = [woken, 0] if plan.started else [woken], list[int]()
     try:
