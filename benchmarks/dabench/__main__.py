@@ -73,7 +73,7 @@ def main():
     parser.add_argument("--split", choices=["tune", "test"], default="test")
     parser.add_argument("--count", type=int, help="Questions. By default, as published.")
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--rows", type=Path, default=Path("benchmarks/rows/dabench.jsonl"))
+    parser.add_argument("--rows", type=Path, help="By default, the arm's published rows.")
     parser.add_argument("--folder", type=Path, default=Path(".venv/dabench"))
     parser.add_argument("--server", default="llama-server", help="ik_llama.cpp's, for a peer.")
     parser.add_argument("--timed", action="store_true", help="Read no cached reply.")
@@ -82,6 +82,9 @@ def main():
     # Without them a run still ends, with a lower score and no word of why.
     if missing := set(peers.PACKAGES) - {each.name for each in distributions()}:
         parser.error(f"the questions need: pip install {' '.join(sorted(missing))}")
+    # Times compare only within one machine, so the peers' file has its own rows for Midstream.
+    published = "dabench_peers" if options.arm in peers.DRIVERS else "dabench"
+    options.rows = options.rows or Path(f"benchmarks/rows/{published}.jsonl")
     options.rows.touch()
     rows = [json.loads(line) for line in options.rows.read_text().splitlines()]
     for task, level, found in run(options, rows):
