@@ -162,7 +162,8 @@ async def test_mark_review_and_use(tmp_path):
     assert not Memory(agent, pytest.fail, "person").worth_judging(logged_episodes(id))
 
     await agent.arun("How many words are in b.md?", resume=id)
-    assert WORKFLOW.replace("Read it", "Mine") in agent.model.requests[-1].messages[-1].text
+    shown = WORKFLOW.format(file="example_file", answer="example_answer")
+    assert shown.replace("Read it", "Mine") in agent.model.requests[-1].messages[-1].text
 
 
 def test_a_foreign_log_with_rewards(tmp_path):
@@ -196,7 +197,7 @@ def test_online_each_task_learns_from_those_before(tmp_path):
         shown = midstream(tmp_path, *learn, server=server).stdout
         sent = [json.dumps(each.body["messages"]) for each in server.requests]
         assert "0 of 3 tasks to do" in midstream(tmp_path, *learn, server=server).stdout
-    assert ["{file}" in text for text in sent[::2]] == [False, False, True]
+    assert ["example_file" in text for text in sent[::2]] == [False, False, True]
     assert not any("987" in text for text in sent)
     assert "0 of 3 succeeded. The judge agreed on 1." in shown
     [skill] = skills_in(tmp_path)

@@ -131,3 +131,29 @@ async def test_code_can_read_a_long_skill_and_its_files(tmp_path):
 def test_a_description_keeps_its_hash():
     text = b"---\nname: post # a comment\ndescription: Post to the #sales channel\n---\nDo it."
     assert parse_skill("post", text).description == "Post to the #sales channel"
+
+
+@pytest.mark.parametrize(
+    ("stored", "shown"),
+    [
+        ('refund("{order_id}", {sum})', 'refund("example_order_id", example_sum)'),
+        ("tell('{text}', 'About {order_id}.')", "tell('example_text', 'About example_order_id.')"),
+        ('print(f"{sum}", F"""\n{sum}""", "{sum}".format(sum=1))', None),
+        ('print(f"{left} of {sum}")', 'print(f"{left} of example_sum")'),
+        ('sum = {sum}; print(f"{sum}")', 'sum = example_sum; print(f"{sum}")'),
+        ("sum=1; echo ${sum} | awk '{print $1}' | grep -E '[0-9]{3}'", None),
+        ("final_answer({answer})", "final_answer(example_answer)"),
+        ("seen = {order}", None),
+    ],
+)
+def test_a_workflows_variables_are_shown_as_example_values(tmp_path, stored, shown):
+    skill = Skill("refund", "Refund {sum} for order {order_id}", stored, "", {"induced-by": "rule"})
+    write_skill(tmp_path, skill)
+    brief = (skills := Skills(tmp_path, print)).brief("Refund order R1")
+    assert brief.endswith(f"## Refund example_sum for order example_order_id\n{shown or stored}")
+    assert list(skills) == [skill]
+
+
+def test_a_skill_that_a_person_wrote_keeps_its_braces(tmp_path):
+    write_skill(tmp_path, Skill("refund", "Refund order {id}", 'refund("{id}")'))
+    assert Skills(tmp_path, print).brief("Refund order R1").endswith('{id}\nrefund("{id}")')

@@ -13,6 +13,7 @@ from typing import Any
 
 from midstream.errors import MidstreamError
 from midstream.search.index import Entry, Index, words
+from midstream.search.placeholders import with_example_values
 from midstream.util.files import FileError, explained, write_in
 from midstream.util.folder import Folder
 
@@ -208,8 +209,9 @@ def telling_words(text: str) -> set[str]:
 
 def _section(stored: _Stored, whole: bool) -> str:
     skill = stored.skill
-    lines = [f"## {skill.description}"]
-    lines.append(skill.body if whole else f"To use this, first read {stored.file}")
+    texts = skill.description, skill.body
+    description, body = with_example_values(*texts) if "induced-by" in skill.origin else texts
+    lines = [f"## {description}", body if whole else f"To use this, first read {stored.file}"]
     if stored.has_more:
         lines.append(f"Its files are in {stored.file.parent}")
     return "\n".join(lines)
