@@ -187,7 +187,8 @@ async def train(out):
             agent = Agent(ScriptedModel(reply), tools=TOOLS, workspace=TEMPORARY, log=False)
             result = await agent.arun(task, on_event=recorder)
             recorder.episodes[-1].reward = result.answer == true_answer(solution)
-        write_skill(out / "examples", Skill(task, task, reply))
+            if number == TRAINING[-1]:  # One example a family, as there is one workflow.
+                write_skill(out / "examples", Skill(task, task, reply))
     memory = Memory(Agent(skills=out / "workflows"), print, judge="reward")
     successes = [each for each in recorder.episodes if await memory.succeeded(each)]
     async for proposal in memory.propose(successes):

@@ -11,6 +11,7 @@ import time
 from importlib.metadata import distributions
 from pathlib import Path
 
+from benchmarks.arms import read_lines
 from benchmarks.dabench import peers
 from benchmarks.dabench.cache import ReplyCache
 from benchmarks.dabench.questions import questions, score
@@ -86,7 +87,7 @@ def main():
     published = "dabench_peers" if options.arm in peers.DRIVERS else "dabench"
     options.rows = options.rows or Path(f"benchmarks/rows/{published}.jsonl")
     options.rows.touch()
-    rows = [json.loads(line) for line in options.rows.read_text().splitlines()]
+    rows = read_lines(options.rows)
     for task, level, found in run(options, rows):
         answer, ran_code = found.pop("answer"), found.pop("ran_code")
         row = {"id": task.id, "split": options.split, "level": level, "arm": options.arm}

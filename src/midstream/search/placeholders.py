@@ -2,7 +2,7 @@
 
 import re
 
-_PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
+_PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")  # Names only, as `{3}` is part of a regex.
 _BRACES = re.compile(
     # An f-string, a format string and `${name}` have braces of their own.
     r"""(?P<own>\b(?i:fr?|rf)(?P<open>"{3}|'{3}|["'])(?s:.*?)(?P=open)"""
